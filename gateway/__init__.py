@@ -1,0 +1,1 @@
+"""The server: APIs in front, engines behind, and one pipeline between them."""

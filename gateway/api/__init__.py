@@ -1,0 +1,1 @@
+"""The client-facing APIs. Only this package knows their field names."""

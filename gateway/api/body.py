@@ -1,0 +1,61 @@
+"""Reads a request's JSON body into its type, and keeps large ones off the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import Request
+
+from gateway.errors import GatewayError, invalid
+
+T = TypeVar("T")
+
+INLINE_BYTES = 16_384  # Below this, the work costs less than a trip to a thread.
+# Few threads, because the event loop waits its turn for the interpreter behind each one.
+_threads = ThreadPoolExecutor(2, "prepare")
+
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+_PLACE = re.compile(r" - at `\$\.?(.*)`$")
+
+
+async def read_body(request: Request, limit_mb: int) -> bytes:
+    """FastAPI's own limit would answer in plain text, outside the API's envelope."""
+    pieces, size = [], 0
+    declared = int(request.headers.get("content-length", 0))
+    async for piece in request.stream():
+        pieces.append(piece)
+        size += len(piece)
+        if max(size, declared) > limit_mb << 20:
+            raise GatewayError(413, f"The body is over {limit_mb} MB. See --max-body-mb.")
+    return b"".join(pieces)
+
+
+def decode(body: bytes, kind: type[T]) -> T:
+    body = body.removeprefix(BOM_UTF8)
+    try:
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            # JavaScript clients cut strings inside emoji. The half stays in their history, so
+            # refusing it would end the conversation.
+            mended = _ESCAPE.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
+            return msgspec.json.decode(mended, type=kind)
+    except msgspec.ValidationError as error:
+        place = _PLACE.search(str(error))
+        raise invalid(f"The request is not valid: {error}.", place and place[1]) from None
+    except ValueError as error:
+        raise invalid(f"The body is not JSON in UTF-8: {error}.") from None
+
+
+async def prepare(work: Callable[[bytes], T], body: bytes) -> T:
+    if len(body) <= INLINE_BYTES and b"$ref" not in body:  # References can multiply the work.
+        return work(body)
+    return await asyncio.get_running_loop().run_in_executor(_threads, work, body)

@@ -1,0 +1,139 @@
+"""Encodes events as a Chat Completions reply: a stream of chunks, or one object."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Sequence
+
+from msgspec.json import encode
+
+from gateway.api.chat_request import free_form_names
+from gateway.api.chat_types import ChatRequest
+from gateway.api.free_form import Unwrapper, unwrapped
+from gateway.api.openai_errors import envelope
+from gateway.errors import GatewayError
+from gateway.model import Job
+from gateway.pipeline import Usage
+from parsers.events import CallArguments, CallStart, Event, Finish, Logprob, Reasoning, Text, Turn
+from renderers.conversation import Json
+
+_MORE = b'},"finish_reason":null}]}\n\n'
+_DONE = b"data: [DONE]\n\n"
+
+
+class ChatReply:
+    def __init__(self, request: ChatRequest, job: Job, user_agent: str = "") -> None:
+        self._head = {
+            "id": f"chatcmpl-{secrets.token_hex(12)}",
+            "created": int(time.time()),
+            "model": job.model.name,
+        }
+        self._bytes = job.model.tokenizer.bytes
+        self._top = job.options.top_logprobs
+        self._free_form = free_form_names(request)
+        # The Agents SDK sends reasoning back only if it came under the other name, alone.
+        self._reasoning = "reasoning" if user_agent.startswith("Agents/") else "reasoning_content"
+
+    def whole(self, turns: list[Turn], usage: Usage) -> Json:
+        choices = [self._choice(index, turn) for index, turn in enumerate(turns)]
+        body = {"object": "chat.completion", "choices": choices, "usage": _usage(usage)}
+        return self._head | body
+
+    def _choice(self, index: int, turn: Turn) -> Json:
+        message: Json = {"role": "assistant", "content": turn.content or None, "refusal": None}
+        message[self._reasoning] = turn.reasoning or None
+        for call in turn.calls:
+            text = str(call.arguments)
+            text = unwrapped(text) if call.name in self._free_form else text
+            message.setdefault("tool_calls", []).append(self._call(call.id, call.name, text))
+        return {
+            "index": index,
+            "message": message,
+            "logprobs": None if self._top is None else self._logprobs(turn.logprobs),
+            "finish_reason": turn.finish and turn.finish.reason,
+        }
+
+    def _call(self, call_id: str, name: str, text: str) -> Json:
+        if name in self._free_form:
+            return {"id": call_id, "type": "custom", "custom": {"name": name, "input": text}}
+        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+
+    def _logprobs(self, logprobs: Sequence[Logprob]) -> Json:
+        content = []
+        for token, value, top in logprobs:
+            # Engines may list the sampled token beside the likeliest.
+            likeliest = sorted(top, key=lambda pair: -pair[1])[: self._top]
+            others = [self._scored(*pair) for pair in likeliest]
+            content.append(self._scored(token, value) | {"top_logprobs": others})
+        return {"content": content, "refusal": None}
+
+    def _scored(self, token: int, logprob: float) -> Json:
+        data = self._bytes[token]
+        return {"token": data.decode(errors="replace"), "logprob": logprob, "bytes": list(data)}
+
+
+class ChatStream(ChatReply):
+    def __init__(self, request: ChatRequest, job: Job, user_agent: str = "") -> None:
+        super().__init__(request, job, user_agent)
+        self._with_usage = bool(request.stream_options and request.stream_options.include_usage)
+        self._chunk = self._head | {"object": "chat.completion.chunk"}
+        start = b'data: %b,"choices":[{"index":' % encode(self._chunk)[:-1]
+        choices = range(job.options.choices)
+        self._openings = [b'%b%d,"delta":{' % (start, index) for index in choices]
+        self._reasoning_key = b'"%b":' % self._reasoning.encode()
+        self._unwrappers = [Unwrapper(self._free_form) for _ in choices if self._free_form]
+        self._argument_keys = [(b"", b"")] * len(choices)  # Those of each choice's open call.
+
+    def start(self) -> bytes:
+        role = b'"role":"assistant","content":""'
+        return b"".join(opening + role + _MORE for opening in self._openings)
+
+    def events(self, choice: int, events: list[Event]) -> bytes:
+        if self._unwrappers:
+            events = self._unwrappers[choice](events)
+        opening = self._openings[choice]
+        parts: list[bytes] = []
+        for event in events:
+            if type(event) is Reasoning:
+                parts += opening, self._reasoning_key, encode(event.text), _MORE
+            elif type(event) is Text:
+                parts += opening, b'"content":', encode(event.text)
+                if event.logprobs:
+                    parts += b'},"logprobs":', encode(self._logprobs(event.logprobs)), _MORE[1:]
+                else:
+                    parts.append(_MORE)
+            elif type(event) is CallArguments:
+                fields = event.index, *self._argument_keys[choice], encode(event.text)
+                parts += opening, b'"tool_calls":[{"index":%d,"%b":{"%b":%b}}]' % fields, _MORE
+            elif type(event) is CallStart:
+                is_custom = event.name in self._free_form
+                keys = (b"custom", b"input") if is_custom else (b"function", b"arguments")
+                self._argument_keys[choice] = keys
+                call = {"index": event.index} | self._call(event.id, event.name, "")
+                parts += opening, b'"tool_calls":', encode([call]), _MORE
+            elif type(event) is Finish:
+                parts += opening, b'},"finish_reason":%b}]}\n\n' % encode(event.reason)
+        return b"".join(parts)
+
+    def keep_alive(self) -> bytes:
+        return b": ping\n\n"
+
+    def end(self, usage: Usage) -> bytes:
+        if not self._with_usage:
+            return _DONE
+        last = self._chunk | {"choices": [], "usage": _usage(usage)}
+        return b"data: %b\n\n%b" % (encode(last), _DONE)
+
+    def error(self, error: GatewayError) -> bytes:
+        return b"data: %b\n\n" % encode(envelope(error))
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.prompt,
+        "completion_tokens": usage.output,
+        "total_tokens": usage.prompt + usage.output,
+        "prompt_tokens_details": {"cached_tokens": usage.cached},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
+    }

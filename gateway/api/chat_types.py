@@ -1,0 +1,145 @@
+"""The body of a Chat Completions request. Null means absent, and unknown fields are ignored."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from gateway.options import Sampling
+
+MAX_CHOICES = 128
+MAX_STOPS, LONGEST_STOP = 64, 1024
+
+Count = Annotated[int, Meta(ge=1)]
+Name = Annotated[str, Meta(min_length=1)]
+Stop = Annotated[str, Meta(max_length=LONGEST_STOP)]
+
+
+class ContentPart(Struct):
+    type: str = "text"
+    text: str | None = None
+    refusal: str | None = None
+    thinking: str | None = None
+
+
+class FunctionCall(Struct):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class CustomCall(Struct):
+    name: str
+    input: str | None = None
+
+
+class ToolCall(Struct):
+    id: str | None = None
+    function: FunctionCall | None = None
+    custom: CustomCall | None = None
+
+
+class ChatMessage(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[ContentPart] | None = None
+    name: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    function_call: FunctionCall | None = None
+    tool_call_id: str | None = None
+    tools: list[dict[str, Any]] | None = None
+    partial: bool | None = None
+
+
+class Function(Struct):
+    name: Name
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class NamedChoice(Struct):
+    type: Literal["function", "custom"] | None = None
+    function: Function | None = None
+    custom: Function | None = None
+
+
+class JsonSchema(Struct):
+    name: Name
+    schema: dict[str, Any]
+    strict: bool | None = None
+
+
+class Format(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+
+class Thinking(Struct):
+    type: Literal["enabled", "adaptive", "disabled"] | None = None
+    effort: str | None = None
+
+
+class TemplateArguments(Struct):
+    thinking: bool | None = None
+    enable_thinking: bool | None = None
+    thinking_effort: str | None = None
+
+
+class StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class ChatRequest(Sampling, kw_only=True):
+    messages: list[ChatMessage]
+    model: str | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: Literal["auto", "none", "required"] | NamedChoice | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: Format | None = None
+    reasoning_effort: str | None = None
+    thinking: Thinking | None = None
+    chat_template_kwargs: TemplateArguments | None = None
+    continue_final_message: bool | None = None
+
+    max_completion_tokens: Count | None = None
+    max_tokens: Count | None = None
+    min_tokens: Annotated[int, Meta(ge=0)] | None = None
+    ignore_eos: bool | None = None
+    stop: Stop | Annotated[list[Stop], Meta(max_length=MAX_STOPS)] | None = None
+    seed: int | None = None
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
+    logit_bias: dict[int, Annotated[float, Meta(ge=-100, le=100)]] | None = None
+    logprobs: bool | None = None
+    top_logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
+
+    # OpenAI's and the engines' fields that would change the reply, and that we cannot honour.
+    functions: Any = None
+    function_call: Any = None
+    audio: Any = None
+    modalities: Any = None
+    web_search_options: Any = None
+    best_of: Any = None
+    use_beam_search: Any = None
+    echo: Any = None
+    prompt_logprobs: Any = None
+    stop_token_ids: Any = None
+    include_stop_str_in_output: Any = None
+    allowed_token_ids: Any = None
+    bad_words: Any = None
+    truncate_prompt_tokens: Any = None
+    chat_template: Any = None
+    documents: Any = None
+    structured_outputs: Any = None
+    guided_json: Any = None
+    guided_regex: Any = None
+    guided_choice: Any = None
+    guided_grammar: Any = None
+
+
+REFUSED = ChatRequest.__struct_fields__[ChatRequest.__struct_fields__.index("functions") :]
+HARMLESS = {"modalities": ["text"], "best_of": 1, "function_call": "none"}

@@ -1,0 +1,154 @@
+"""Carries a reply to the client, as a stream or whole, and notices when the client leaves."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+import msgspec
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from gateway.errors import GatewayError, as_gateway_error
+from gateway.pipeline import Emit, Usage
+from gateway.settings import Settings
+from parsers.events import Event, Turn
+
+Run = Callable[[Emit], Awaitable[Usage]]
+
+REFUSAL_SECONDS = 3  # A stream's headers wait this long for the worker, so refusals get a status.
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+# JSON allows these raw, but clients that read with str.splitlines would cut an event at them.
+_LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
+
+
+class StreamEncoder(Protocol):
+    """An API's server-sent events, ready framed."""
+
+    def start(self) -> bytes: ...
+    def events(self, choice: int, events: list[Event]) -> bytes: ...
+    def keep_alive(self) -> bytes: ...
+    def end(self, usage: Usage) -> bytes: ...
+    def error(self, error: GatewayError) -> bytes: ...
+
+
+def json_response(body: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(body), status, media_type="application/json")
+
+
+async def _while_connected(work: Awaitable[Usage], watch: Awaitable[object]) -> Usage | None:
+    """The result of `work`, or None if it was cancelled because `watch` ended first."""
+    watcher = asyncio.ensure_future(watch)
+
+    def cancel(_: object) -> None:
+        if not watcher.cancelled() and working:
+            deadline.reschedule(0)
+
+    working = True
+    try:
+        async with asyncio.timeout(None) as deadline:
+            watcher.add_done_callback(cancel)
+            return await work
+    except TimeoutError:
+        if deadline.expired():
+            return None
+        raise
+    finally:
+        working = False
+        watcher.cancel()
+
+
+class WholeReply(Response):
+    """The same events as a stream's, folded."""
+
+    def __init__(self, run: Run, choices: int, body: Callable[[list[Turn], Usage], object]) -> None:
+        self.background = None
+        self._run = run
+        self._body = body
+        self._events: list[list[Event]] = [[] for _ in range(choices)]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The body has been read, so the next thing received is the client's leaving.
+        if usage := await _while_connected(self._run(self._emit), receive()):
+            body = self._body([Turn(events) for events in self._events], usage)
+            await json_response(body)(scope, receive, send)
+
+    async def _emit(self, choice: int, events: list[Event]) -> None:
+        self._events[choice] += events
+
+
+class StreamedReply(Response):
+    """One write for each batch of tokens, with no generator between the two sockets."""
+
+    def __init__(self, run: Run, encoder: StreamEncoder, settings: Settings) -> None:
+        self.background = None
+        self._run = run
+        self._encoder = encoder
+        self._settings = settings
+        self._started = False
+        self._writes_begun = self._writes_done = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._send = send
+        try:
+            usage = await _while_connected(self._run(self._emit), self._watch(receive))
+            if usage is None:
+                return
+            last = self._encoder.end(usage)
+        except Exception as error:
+            if not self._started:
+                raise
+            last = self._encoder.error(as_gateway_error(error))
+        await self._write_in_time(last, more=False)
+
+    async def _emit(self, choice: int, events: list[Event]) -> None:
+        data = self._encoder.events(choice, events)
+        if data or not self._started:
+            await self._write(data)
+
+    async def _write(self, data: bytes, more: bool = True) -> None:
+        if not self._started:
+            self._started = True
+            start = {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS[:]}
+            await self._send(start)
+            data = self._encoder.start() + data
+        if not data.isascii():
+            for raw, escaped in _LINE_BREAKS:
+                data = data.replace(raw, escaped)
+        self._writes_begun += 1
+        await self._send({"type": "http.response.body", "body": data, "more_body": more})
+        self._writes_done += 1
+
+    async def _watch(self, receive: Receive) -> None:
+        """Keep a quiet stream alive. Return when the client has left, or has stopped reading."""
+        # Looking twice in each period bounds the silence, with no clock read for each token.
+        tick = self._settings.keep_alive_seconds / 2
+        wait, stuck_for = min(tick, REFUSAL_SECONDS), 0.0
+        while stuck_for < self._settings.slow_client_seconds:
+            done = self._writes_done
+            try:
+                async with asyncio.timeout(wait):
+                    await receive()
+                    return
+            except TimeoutError:
+                wait = tick
+            if self._writes_done > done:
+                stuck_for = 0
+            elif self._writes_begun > done:
+                stuck_for += tick
+            elif not await self._write_in_time(self._encoder.keep_alive()):
+                return
+
+    async def _write_in_time(self, data: bytes, more: bool = True) -> bool:
+        """For writes that `_watch` cannot oversee."""
+        try:
+            async with asyncio.timeout(self._settings.slow_client_seconds):
+                await self._write(data, more)
+        except TimeoutError:
+            return False
+        return True

@@ -1,0 +1,28 @@
+"""Turns any failure into an HTTP response."""
+
+from __future__ import annotations
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from gateway.api.delivery import json_response
+from gateway.api.openai_errors import envelope
+from gateway.errors import GatewayError, as_gateway_error
+
+_RETRY = {"retry-after": "1"}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
+
+
+async def error_response(request: Request, error: Exception) -> Response:
+    headers = {}
+    if isinstance(error, ClientDisconnect):
+        error = GatewayError(400, "The connection closed before the body ended.")
+    if isinstance(error, HTTPException):
+        headers = dict(error.headers or {})
+        route = f"{request.method} {request.scope['path']}"
+        error = GatewayError(error.status_code, f"{error.detail}: {route}. See /docs for routes.")
+    failure = as_gateway_error(error)
+    response = json_response(envelope(failure), failure.status)
+    response.headers.update(headers | _HEADERS.get(failure.status, {}))
+    return response

@@ -1,0 +1,56 @@
+"""Free-form tools take text, not JSON. The model is offered a function with one string argument."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from parsers.events import CallArguments, CallEnd, CallStart, Event, Finish
+from renderers.arguments import members
+from renderers.conversation import Call, Json, Tool
+
+
+def free_form_tool(name: str, description: str | None, syntax: Json | None) -> Tool:
+    text: Json = {"type": "string"}
+    if syntax and syntax.get("definition"):
+        text["description"] = (
+            f"Text in this {syntax.get('syntax')} grammar:\n{syntax['definition']}"
+        )
+    parameters = {"type": "object", "properties": {"input": text}, "required": ["input"]}
+    function = {"name": name, "description": description or "", "parameters": parameters}
+    return Tool(name, {"type": "function", "function": function}, parameters)
+
+
+def free_form_call(call_id: str, name: str, text: str) -> Call:
+    return Call(call_id, name, {"input": text})
+
+
+def unwrapped(arguments: str) -> str:
+    """The text in a free-form call's arguments, even if they were cut or use another key."""
+    found = members(arguments) or members(arguments + '"}') or []
+    texts = {member.key: member.text for member in found}
+    if "input" in texts or len(texts) == 1:
+        return texts.get("input", found[0].text)
+    return "" if arguments == "{}" else arguments
+
+
+class Unwrapper:
+    """Holds each free-form call's arguments, and gives its text in their place."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+        self._index: int | None = None
+        self._held: list[str] = []
+
+    def __call__(self, events: list[Event]) -> list[Event]:
+        passed: list[Event] = []
+        for event in events:
+            if isinstance(event, CallStart) and event.name in self._names:
+                self._index = event.index
+            elif self._index is not None and isinstance(event, CallArguments):
+                self._held.append(event.text)
+                continue
+            elif self._index is not None and isinstance(event, CallEnd | Finish):
+                passed.append(CallArguments(self._index, unwrapped("".join(self._held))))
+                self._index, self._held = None, []
+            passed.append(event)
+        return passed

@@ -1,0 +1,62 @@
+"""Checks who is calling, before any route reads a body."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from hmac import compare_digest
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.addresses import is_loopback
+from gateway.api.errors import error_response
+from gateway.errors import GatewayError
+from gateway.settings import Settings
+
+OPEN_PATHS = frozenset({"/health", "/ready", "/docs", "/openapi.json"})
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._keys = [key.encode() for key in settings.api_key]
+        self._origins = settings.allow_origin
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        # Not a coroutine, which every token would pass through on its way out.
+        if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
+            try:
+                self._check(Headers(scope=scope))
+            except GatewayError as error:
+                return _refuse(error, scope, receive, send)
+        return self._app(scope, receive, send)
+
+    def _check(self, headers: Headers) -> None:
+        origin = headers.get("origin")
+        if origin is not None and not self._allows(origin, headers.get("host")):
+            raise GatewayError(403, "Other sites' pages are refused. See --allow-origin.")
+        if not self._keys:
+            return
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        sent = (bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        offered = [key.strip().encode("latin-1") for key in sent]
+        if not any(compare_digest(key, known) for key in offered for known in self._keys):
+            message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
+            raise GatewayError(401, message, code="invalid_api_key")
+
+    def _allows(self, origin: str, host: str | None) -> bool:
+        if origin in self._origins or "*" in self._origins:
+            return True
+        try:
+            site = urlsplit(origin)
+        except ValueError:
+            return False
+        # Any site can point its own name at us, so with no key only a loopback name is ours.
+        return site.netloc == host and (bool(self._keys) or is_loopback(site.hostname or ""))
+
+
+async def _refuse(error: GatewayError, scope: Scope, receive: Receive, send: Send) -> None:
+    response = await error_response(Request(scope), error)
+    await response(scope, receive, send)

@@ -1,0 +1,38 @@
+"""Describes request bodies in the OpenAPI document. FastAPI cannot, as we decode them ourselves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from renderers.conversation import Json
+
+_EXAMPLE = {"messages": [{"role": "user", "content": "Hello"}]}
+
+
+def documented(body: type, example: Json = _EXAMPLE) -> Json:
+    """A route's `openapi_extra`."""
+    (root,), parts = msgspec.json.schema_components([body], ref_template="{name}")
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, list):
+            return [inlined(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        return (
+            inlined(parts[node["$ref"]])
+            if "$ref" in node
+            else {key: inlined(value) for key, value in node.items() if key != "discriminator"}
+        )
+
+    content = {"application/json": {"schema": inlined(root), "example": example}}
+    replies = {
+        "200": {"description": "The reply", "content": {"text/event-stream": {}}},
+        "default": {"description": "An error", "content": {"application/json": {}}},
+    }
+    return {
+        "requestBody": {"required": True, "content": content},
+        "responses": replies,
+        "security": [{"key": []}, {}],
+    }

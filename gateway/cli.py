@@ -1,0 +1,130 @@
+"""The `xtml-gateway` command. Heavy imports wait until a subcommand runs, so help is quick."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, get_origin
+
+import click
+from pydantic import BaseModel, ValidationError
+
+from gateway.errors import GatewayError, SetupError
+from gateway.settings import ModelSettings, Settings
+from renderers.conversation import ConversationError
+
+if TYPE_CHECKING:
+    from gateway.model import Model
+
+S = TypeVar("S", bound=BaseModel)
+Command = Callable[..., None]
+
+
+def flag(field: object) -> str:
+    return f"--{str(field).replace('_', '-')}"
+
+
+def options(settings: type[BaseModel]) -> Callable[[Command], Command]:
+    """One option for each field. click only collects them, and the settings check them."""
+
+    def decorate(command: Command) -> Command:
+        for name, field in reversed(settings.model_fields.items()):
+            shown = not field.is_required() and field.default not in (None, False, [])
+            command = click.option(
+                flag(name),
+                envvar=f"XTML_{name.upper()}",
+                show_envvar=True,
+                default=None,
+                is_flag=field.annotation is bool,
+                multiple=get_origin(field.annotation) is list,
+                metavar="VALUE",
+                help=f"{field.description}{f' Default: {field.default}.' if shown else ''}",
+            )(command)
+        return command
+
+    return decorate
+
+
+def checked(settings: type[S], given: dict[str, Any]) -> S:
+    try:
+        return settings(**{name: v for name, v in given.items() if v not in (None, ())})
+    except ValidationError as error:
+        problem = error.errors()[0]
+    if problem["type"] == "missing":
+        field = str(problem["loc"][0])
+        raise SetupError(f"Give {flag(field)}. {settings.model_fields[field].description}")
+    place = f"{flag(problem['loc'][0])}: " if problem["loc"] else ""
+    raise SetupError(f"{place}{problem['msg'].removeprefix('Value error, ')}.")
+
+
+def load_model(given: dict[str, Any]) -> Model:
+    from gateway.model import Model
+
+    return Model(checked(ModelSettings, given))
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="xtml-gateway")
+def cli() -> None:
+    """An OpenAI-compatible gateway that speaks token ids to inference workers."""
+
+
+@cli.command()
+@options(Settings)
+def serve(**given: Any) -> None:
+    """Serve a model in front of a worker."""
+    settings = checked(Settings, given)
+    from gateway import server
+
+    server.serve(settings)
+
+
+@cli.command()
+@click.argument("request", type=click.File("rb"))
+@click.option("--ids", "as_ids", is_flag=True, help="Print the token ids as a JSON list.")
+@options(ModelSettings)
+def render(request: BinaryIO, as_ids: bool, **given: Any) -> None:
+    """Print the prompt for a Chat Completions REQUEST (a file, or - for standard input).
+
+    Real control tokens are shown as ⟦this⟧. A ⟦ in the text is doubled.
+    """
+    from gateway import offline
+
+    model = load_model(given)
+    ids = offline.render(model, request.read())
+    if as_ids:
+        click.echo(json.dumps(ids))
+        return
+    for is_control, text in offline.stretches(model, ids):
+        if is_control:
+            click.secho(f"⟦{text}⟧", fg="cyan", nl=False)
+        else:  # A request's text must not drive the terminal.
+            click.echo(text.replace("⟦", "⟦⟦").replace("\x1b", "⟦ESC⟧"), nl=False)
+    click.echo()
+
+
+@cli.command()
+@click.argument("ids", type=click.File("rb"), default="-")
+@click.option("--request", type=click.File("rb"), help="The request that the output answers.")
+@click.option("--cut", is_flag=True, help="The output limit ended the output.")
+@options(ModelSettings)
+def parse(ids: BinaryIO, request: BinaryIO | None, cut: bool, **given: Any) -> None:
+    """Print the reply in the output IDS (a file of numbers, or standard input)."""
+    from gateway import offline
+
+    reply = offline.parse(load_model(given), ids.read(), request.read() if request else None, cut)
+    click.echo(json.dumps(reply, indent=2, ensure_ascii=False))
+
+
+def main() -> None:
+    try:
+        cli(standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        sys.exit(error.format_message())
+    except click.ClickException as error:
+        sys.exit(f"xtml-gateway: {error.format_message()} See --help.")
+    except (SetupError, GatewayError, ConversationError) as error:
+        sys.exit(f"xtml-gateway: {error}")
+    except click.Abort:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""The inference engines' token-in protocols. Only this package names an engine."""

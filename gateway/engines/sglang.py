@@ -1,0 +1,134 @@
+"""SGLang, through its native generate route."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, Self
+
+import httpx
+import msgspec
+from msgspec import Raw, Struct
+
+from gateway.engines.connection import Connection
+from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, refusal
+from gateway.engines.structural_tag import structural_tag
+from gateway.errors import WorkerError
+from parsers.events import Logprob
+from renderers.conversation import Json
+
+_Scored = tuple[float | None, int, Any]  # Logprob, id and text.
+_PROMPT_MARGIN = 6  # Between the longest prompt that it takes and the longest whole sequence.
+
+
+class _Finish(Struct):
+    type: str
+    message: str | None = None
+    status_code: int | None = None
+
+
+class _Meta(Struct):
+    completion_tokens: int = 0
+    cached_tokens: int | None = None
+    finish_reason: _Finish | None = None
+    output_token_logprobs: list[Raw] | None = None
+    output_top_logprobs: list[Raw] | None = None
+
+
+class _Event(Struct):
+    output_ids: Raw = Raw(b"[]")  # Often all the ids so far, of which only the last are read.
+    meta_info: _Meta | None = None
+    error: Any = None
+
+
+class _Limits(Struct):
+    max_req_input_len: int
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+_decode_ids = msgspec.json.Decoder(list[TokenId]).decode
+_decode_scored = msgspec.json.Decoder(_Scored).decode
+_decode_top = msgspec.json.Decoder(list[_Scored] | None).decode
+
+
+class Sglang(Engine):
+    name = "SGLang"
+    path = "/generate"
+    ready_path = "/ready"  # Its /health generates a token.
+
+    @classmethod
+    async def connect(cls, connection: Connection, window: int | None) -> Self:
+        # A small KV pool, or slots for draft tokens, leave less room than /v1/models says.
+        with suppress(httpx.HTTPError, ValueError):
+            info = await connection.control.get("/server_info")
+            room = msgspec.json.decode(info.content, type=_Limits).max_req_input_len
+            window = min(window or room + _PROMPT_MARGIN, room + _PROMPT_MARGIN)
+        return cls(connection, window)
+
+    def request(self, attempt: Attempt, request_id: str) -> Json:
+        options = attempt.options
+        sampling: Json = {**options.sampling, "max_new_tokens": attempt.limit}
+        if options.ignore_eos:
+            sampling["ignore_eos"] = True
+        else:
+            sampling["stop_token_ids"] = attempt.stop_ids
+        if options.min_tokens:
+            sampling["min_new_tokens"] = min(options.min_tokens, attempt.limit)
+        if attempt.seed is not None:
+            sampling["sampling_seed"] = attempt.seed
+        if options.logit_bias:
+            sampling["logit_bias"] = options.logit_bias
+        if attempt.grammar:  # Without require_reasoning, it applies from the first token.
+            sampling["structural_tag"] = structural_tag(attempt.grammar.whole())
+        body: Json = {
+            "rid": request_id,
+            "input_ids": Raw(attempt.prompt.json),
+            "sampling_params": sampling,
+            "stream": True,
+        }
+        if options.top_logprobs is not None:
+            body |= {"return_logprob": True, "top_logprobs_num": options.top_logprobs}
+        return body
+
+    def abort(self, request_id: str) -> None:
+        self.connection.notify("/abort_request", {"rid": request_id})
+
+    def read_event(self, data: bytes, stream: TokenStream) -> None:
+        event = _decode(data)
+        meta = event.meta_info
+        if meta is None:
+            status = event.error.get("code") if isinstance(event.error, dict) else 400
+            raise refusal(status, event.error)
+        # Whether the lists are cumulative or incremental, their last entries are the new ones.
+        new = meta.completion_tokens - stream.received - len(stream.ids)
+        if new > 0:
+            ids = _decode_ids(b"[%b]" % b",".join(_last(event.output_ids, new)))
+            if len(ids) != new:
+                raise WorkerError("The worker's stream skipped some tokens.")
+            if meta.output_token_logprobs:
+                stream.logprobs += _logprobs(meta, new)
+            stream.ids += ids
+        if meta.cached_tokens is not None:
+            stream.cached_tokens = meta.cached_tokens
+        match meta.finish_reason:
+            case _Finish(type="stop"):
+                stream.finish = "stop"
+            case _Finish(type="length"):
+                stream.finish = "length"
+            case _Finish(status_code=None) as finish:
+                raise WorkerError(f"The worker gave up on the reply ({finish.type}).")
+            case _Finish() as finish:
+                raise refusal(finish.status_code, finish.message)
+
+
+def _last(array: Raw, count: int) -> list[bytes]:
+    """The last items of a JSON array of numbers."""
+    return bytes(array)[1:-1].rsplit(b",", count)[-count:]
+
+
+def _logprobs(meta: _Meta, new: int) -> list[Logprob]:
+    sampled = [_decode_scored(entry) for entry in (meta.output_token_logprobs or [])[-new:]]
+    tops = [_decode_top(entry) for entry in (meta.output_top_logprobs or [])[-new:]]
+    return [
+        Logprob(token, finite(value), [(other, finite(score)) for score, other, _ in top or ()])
+        for (value, token, _), top in zip(sampled, tops or [None] * len(sampled), strict=True)
+    ]

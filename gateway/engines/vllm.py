@@ -1,0 +1,190 @@
+"""vLLM, through its generate route or, where that is off, its completions route."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from typing import Any, Self
+
+import msgspec
+from msgspec import Struct
+
+from gateway.engines.connection import Connection
+from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, refusal
+from gateway.engines.structural_tag import structural_tag
+from gateway.errors import WorkerError, invalid
+from gateway.options import Options
+from parsers.events import Logprob
+from parsers.grammar import Grammar, Token
+from renderers.conversation import Channel, Json
+from renderers.prompt import Prompt
+
+
+class _Scored(Struct):
+    logprob: float | None
+    token_id: int | None = None
+    token: str = ""  # Before 0.32: "token_id:504".
+    top_logprobs: list[_Scored] = []
+
+    def pair(self) -> tuple[int, float]:
+        token = _id_in(self.token) if self.token_id is None else self.token_id
+        return token, finite(self.logprob)
+
+
+class _Logprobs(Struct):
+    content: list[_Scored] | None = None  # From generate; the rest is from completions.
+    token_logprobs: list[float | None] = []
+    top_logprobs: list[dict[str, float] | None] = []
+
+
+class _Choice(Struct, gc=False):
+    token_ids: list[TokenId] | None = None
+    finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+
+
+class _PromptDetails(Struct):
+    cached_tokens: int | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens_details: _PromptDetails | None = None
+
+
+class _Event(Struct, gc=False):
+    choices: list[_Choice] = []
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class Vllm(Engine):
+    name = "vLLM"
+    path = "/inference/v1/generate"
+    ready_path = "/health"
+    defers_grammars = False
+    """The worker has a reasoning parser, and holds grammars back until thinking ends."""
+
+    @classmethod
+    async def connect(cls, connection: Connection, window: int | None) -> Vllm:
+        probe = await connection.control.post(cls.path, json={})
+        if probe.status_code in (403, 404, 405):
+            return await VllmCompletions(connection, window)._probe_grammars()
+        if probe.status_code not in (400, 422):
+            probe.raise_for_status()
+        engine = cls(connection, window)
+        version = re.search(r"(\d+)\.(\d+)", (await connection.control.get("/version")).text[:32])
+        ignores_reasoning_ended = version and (0, 1) < tuple(map(int, version.groups())) < (0, 32)
+        return await engine._probe_grammars() if ignores_reasoning_ended else engine
+
+    async def _probe_grammars(self) -> Self:
+        """Nothing shows the worker's flags, so see whether a grammar beats a bias."""
+        favoured, forced = 70, 71
+        options = Options(sampling={"temperature": 0}, logit_bias={favoured: 100})
+        prompt = Prompt(b"[72]", 1, Channel.CONTENT)
+        attempt = Attempt(prompt, options, 1, (), grammar=Grammar(None, Token(forced)))
+        body = msgspec.json.encode(self.request(attempt, "probe-" + secrets.token_hex(8)))
+        headers = {"content-type": "application/json"}
+        reply = await self.connection.control.post(self.path, content=body, headers=headers)
+        self.defers_grammars = bool(re.search(rf'"token_ids": ?\[{favoured}\]', reply.text))
+        return self
+
+    def request(self, attempt: Attempt, request_id: str) -> Json:
+        body = _common(request_id)
+        body["token_ids"] = msgspec.Raw(attempt.prompt.json)
+        body["sampling_params"] = self._sampling(attempt) | {"detokenize": False}
+        if attempt.grammar and not self.defers_grammars:
+            body["reasoning_ended"] = True  # Our grammar covers the thinking too.
+        return body
+
+    def abort(self, request_id: str) -> None:
+        ids = [f"generate-tokens-{request_id}"]
+        self.connection.notify("/inference/v1/abort_requests", {"request_ids": ids})
+
+    def read_event(self, data: bytes, stream: TokenStream) -> None:
+        event = _decode(data)
+        for choice in event.choices:
+            ids = choice.token_ids or ()
+            if choice.logprobs:
+                stream.logprobs += _logprobs(choice.logprobs, list(ids))
+            stream.ids += ids
+            if choice.finish_reason == "stop":
+                stream.finish = "stop"
+            elif choice.finish_reason in ("length", "repetition"):
+                stream.finish = "length"
+            elif choice.finish_reason:
+                raise WorkerError(f"The worker gave up on the reply ({choice.finish_reason}).")
+        if event.usage and event.usage.prompt_tokens_details:
+            stream.cached_tokens = event.usage.prompt_tokens_details.cached_tokens
+        if event.error is not None:
+            status = event.error.get("code") if isinstance(event.error, dict) else None
+            raise refusal(status, event.error)
+
+    def _sampling(self, attempt: Attempt) -> Json:
+        options = attempt.options
+        sampling: Json = {**options.sampling, "max_tokens": attempt.limit}
+        if options.ignore_eos:
+            sampling["ignore_eos"] = True
+        else:
+            sampling["stop_token_ids"] = attempt.stop_ids
+        if options.min_tokens:
+            sampling["min_tokens"] = min(options.min_tokens, attempt.limit)
+        if attempt.seed is not None:
+            sampling["seed"] = attempt.seed
+        if options.logit_bias:
+            sampling["logit_bias"] = options.logit_bias
+        if options.top_logprobs is not None:
+            sampling["logprobs"] = options.top_logprobs
+        if attempt.grammar and (tag := self._tag(attempt.grammar)):
+            sampling["structured_outputs"] = {"structural_tag": tag}
+        return sampling
+
+    def _tag(self, grammar: Grammar) -> str | None:
+        if not self.defers_grammars:
+            return structural_tag(grammar.whole())
+        if grammar.reasoning is not None:
+            return structural_tag(grammar.answer)
+        if grammar.binding:
+            raise invalid(
+                "This worker applies grammars only after thinking, so it cannot force a call or "
+                "a format here. Turn thinking on, or start the worker without --reasoning-parser, "
+                "or with --enable-scale-out on vLLM 0.32 or later."
+            )
+        return None
+
+
+class VllmCompletions(Vllm):
+    name = "vLLM (completions route)"
+    path = "/v1/completions"
+
+    def request(self, attempt: Attempt, request_id: str) -> Json:
+        body = _common(request_id) | self._sampling(attempt)
+        body |= {"prompt": msgspec.Raw(attempt.prompt.json), "return_token_ids": True}
+        if attempt.options.top_logprobs is not None:
+            body["return_tokens_as_token_ids"] = True
+        return body
+
+    def abort(self, request_id: str) -> None:
+        """The abort route is off whenever generate is. Closing the connection is enough."""
+
+
+def _common(request_id: str) -> Json:
+    return {"request_id": request_id, "stream": True, "stream_options": {"include_usage": True}}
+
+
+def _logprobs(found: _Logprobs, ids: list[int]) -> list[Logprob]:
+    if found.content is not None:
+        return [
+            Logprob(*entry.pair(), [other.pair() for other in entry.top_logprobs])
+            for entry in found.content
+        ]
+    return [
+        Logprob(token, finite(value), [(_id_in(k), finite(v)) for k, v in (top or {}).items()])
+        for token, value, top in zip(ids, found.token_logprobs, found.top_logprobs, strict=True)
+    ]
+
+
+def _id_in(spelling: str) -> int:
+    return int(spelling.removeprefix("token_id:"))

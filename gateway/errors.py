@@ -1,0 +1,58 @@
+"""The gateway's errors.
+
+    SetupError         The operator must change something. The command prints it and exits.
+    GatewayError       A request failed. Each API puts it in its own envelope.
+     └─ WorkerError    The worker failed, or broke its protocol. The request was not at fault.
+
+Renderers and parsers raise `ConversationError`, which `as_gateway_error` makes a 400.
+"""
+
+from __future__ import annotations
+
+import logging
+
+from renderers.conversation import ConversationError
+
+log = logging.getLogger(__name__)
+
+
+class SetupError(Exception):
+    pass
+
+
+class GatewayError(Exception):
+    def __init__(
+        self, status: int, message: str, *, code: str | None = None, param: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.param = param
+
+
+class WorkerError(GatewayError):
+    def __init__(self, message: str, status: int = 502) -> None:
+        super().__init__(status, message, code="worker_error")
+
+
+def invalid(message: str, param: str | None = None) -> GatewayError:
+    return GatewayError(400, message, param=param)
+
+
+def too_long(detail: str) -> GatewayError:
+    """Coding agents know this wording and this code, and compact their history on seeing them."""
+    return GatewayError(400, f"prompt is too long: {detail}", code="context_length_exceeded")
+
+
+def as_gateway_error(error: BaseException) -> GatewayError:
+    match error:
+        case GatewayError():
+            return error
+        case ConversationError():
+            return invalid(str(error), error.param)
+        case RecursionError():
+            return invalid("The request is nested too deeply. Flatten its schemas or arguments.")
+        case BaseExceptionGroup():
+            return as_gateway_error(error.exceptions[0])
+    log.error("A request failed inside the gateway", exc_info=error)
+    return GatewayError(500, "The gateway failed on this request. Its log has the cause.")

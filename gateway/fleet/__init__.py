@@ -1,0 +1,1 @@
+"""The workers that serve a model, and their state."""

@@ -1,0 +1,81 @@
+"""A served model: its format and defaults, and the job that it makes of each request."""
+
+from __future__ import annotations
+
+import msgspec
+from msgspec.structs import replace
+
+from gateway.errors import GatewayError, SetupError, invalid
+from gateway.families import family_named, family_of
+from gateway.model_files import ModelFiles
+from gateway.options import NEUTRAL_SAMPLING, Options, Sampling
+from gateway.settings import ModelSettings
+from parsers.grammar import Grammar
+from renderers.conversation import Conversation
+from renderers.prompt import Prompt, PromptEncoder
+
+
+class Job(msgspec.Struct, frozen=True):
+    """A request, with its defaults filled in, ready for any of the model's workers."""
+
+    model: Model
+    conversation: Conversation
+    options: Options
+    prompt: Prompt
+    grammar: Grammar | None
+
+
+class Model:
+    def __init__(self, settings: ModelSettings) -> None:
+        family = family_named(settings.family) if settings.family else None
+        files = ModelFiles(settings.model)
+        self.family = family or family_of(files)
+        self.name = settings.served_model_name or files.name
+        self.window = files.window
+        self._settings = settings
+        try:
+            self.tokenizer = self.family.tokenizer(files.folder)
+            encoder = PromptEncoder(self.tokenizer, settings.prompt_cache_mb << 20)
+            self.renderer = self.family.renderer(encoder)
+            self.output = self.family.output(self.tokenizer)
+            recommended = msgspec.convert(files.json("generation_config.json"), Sampling)
+        except (OSError, ValueError) as error:
+            raise SetupError(
+                f"{files.folder} cannot be served as {self.family.name}: {error}. "
+                "Give a folder with that model's own tokenizer and config files."
+            ) from None
+        chosen = msgspec.convert(settings, Sampling, from_attributes=True)
+        self.sampling = {
+            **NEUTRAL_SAMPLING,
+            **self.family.sampling,
+            **recommended.given(),
+            **chosen.given(),
+        }
+
+    def check_name(self, name: str | None) -> None:
+        if name and name != self.name:
+            message = f"The model {name!r} is not served here. Use {self.name!r}."
+            raise GatewayError(404, message, code="model_not_found", param="model")
+
+    def prepare(self, conversation: Conversation, options: Options) -> Job:
+        """All of a request's long work. It is safe on any thread."""
+        if any(not 0 <= token < self.tokenizer.size for token in options.logit_bias):
+            raise invalid(f"Token ids run from 0 to {self.tokenizer.size - 1}.", "logit_bias")
+        conversation = self._with_default_effort(conversation)
+        sampling = self.sampling | options.sampling
+        if sampling["top_p"] == 0:  # OpenAI takes it for "the likeliest token"; engines refuse it.
+            sampling |= {"top_p": 1.0, "top_k": 1}
+        sampling["top_k"] = sampling["top_k"] or -1
+        limit = options.max_tokens or self._settings.max_tokens
+        prompt = self.renderer.render(conversation)
+        grammar = self.output.grammar(conversation, prompt.channel)
+        options = replace(options, sampling=sampling, max_tokens=limit)
+        return Job(self, conversation, options, prompt, grammar)
+
+    def _with_default_effort(self, conversation: Conversation) -> Conversation:
+        effort = self._settings.reasoning_effort
+        if effort is None or conversation.effort is not None:
+            return conversation
+        if effort == "none":
+            return replace(conversation, thinking=bool(conversation.thinking))
+        return replace(conversation, effort=effort)

@@ -1,0 +1,50 @@
+"""How a reply is to be generated, in no API's and no engine's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Penalty = Annotated[float, Meta(ge=-2, le=2)]
+
+
+class Sampling(Struct, kw_only=True):
+    """None means not given. Requests, operators and models all use these names."""
+
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Fraction | None = None
+    top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
+    min_p: Fraction | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: Annotated[float, Meta(gt=0, le=2)] | None = None
+
+    def given(self) -> dict[str, float]:
+        values = ((name, getattr(self, name)) for name in Sampling.__struct_fields__)
+        return {name: value for name, value in values if value is not None}
+
+
+NEUTRAL_SAMPLING = Sampling(
+    temperature=1.0,
+    top_p=1.0,
+    top_k=-1,
+    min_p=0.0,
+    presence_penalty=0.0,
+    frequency_penalty=0.0,
+    repetition_penalty=1.0,
+).given()
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    sampling: dict[str, float] = {}
+    max_tokens: int | None = None
+    min_tokens: int = 0
+    ignore_eos: bool = False
+    stop: Sequence[str] = ()
+    seed: int | None = None
+    choices: int = 1
+    logit_bias: dict[int, float] = {}
+    top_logprobs: int | None = None  # None asks for no logprobs at all.

@@ -1,0 +1,89 @@
+"""Every option. Each field is also a flag (`--top-p`) and a variable (`XTML_TOP_P`)."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from gateway.addresses import is_loopback
+
+
+def _worker_url(url: str) -> str:
+    """The worker's root. People paste the URL that they would give an SDK."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("give the worker's URL with its scheme, such as http://localhost:8001")
+    if parts.username or parts.query or parts.fragment:
+        raise ValueError("give the URL without a query or a login; a key goes in --backend-api-key")
+    return parts.geturl().rstrip("/").removesuffix("/v1")
+
+
+def _key(key: str) -> str:
+    if not (key and key.isascii() and key.isprintable()):
+        raise ValueError("a key must be printable ASCII, and not empty")
+    return key
+
+
+Key = Annotated[str, AfterValidator(_key)]
+
+
+class ModelSettings(BaseModel):
+    """What it takes to render prompts and parse replies."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+    model: str = Field(min_length=1, description="The model's folder, or its hub id.")
+    family: str | None = Field(None, description="The model's format, if config.json misleads.")
+    served_model_name: str | None = Field(
+        None, description="The name that clients ask for. Default: the hub id or folder name."
+    )
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        Field(None, description="The effort for requests that give none.")
+    )
+    max_tokens: int | None = Field(
+        None, ge=1, description="The output limit for requests that give none."
+    )
+    temperature: float | None = Field(None, ge=0, le=2, description="A sampling default.")
+    top_p: float | None = Field(None, gt=0, le=1, description="A sampling default.")
+    top_k: int | None = Field(None, ge=-1, description="A sampling default.")
+    min_p: float | None = Field(None, ge=0, le=1, description="A sampling default.")
+    presence_penalty: float | None = Field(None, ge=-2, le=2, description="A sampling default.")
+    frequency_penalty: float | None = Field(None, ge=-2, le=2, description="A sampling default.")
+    repetition_penalty: float | None = Field(None, gt=0, le=2, description="A sampling default.")
+    prompt_cache_mb: int = Field(64, ge=0, description="Memory for text already encoded.")
+
+
+class Settings(ModelSettings):
+    """What it takes to serve."""
+
+    backend: list[Annotated[str, AfterValidator(_worker_url)]] = Field(
+        description="The worker's URL. Its engine is detected."
+    )
+    backend_api_key: Key | None = Field(None, description="The key that the worker wants.")
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
+    api_key: list[Key] = Field([], description="A key that clients must send. May be repeated.")
+    no_auth: bool = Field(False, description="Serve beyond loopback without a key.")
+    allow_origin: list[str] = Field(
+        [], description="A site whose pages may call the API, or *. May be repeated."
+    )
+    keep_alive_seconds: float = Field(
+        10, gt=0, description="The longest silence on a stream before a keep-alive."
+    )
+    slow_client_seconds: float = Field(
+        60, gt=0, description="How long a client may stop reading before it is dropped."
+    )
+    max_body_mb: int = Field(64, ge=1, description="The largest request body.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.backend) != 1:
+            raise ValueError("give exactly one --backend")
+        if not (self.api_key or self.no_auth or is_loopback(self.host)):
+            raise ValueError(
+                f"--host {self.host} can be reached from other machines: add --api-key KEY, "
+                "or --no-auth if something else guards it"
+            )
+        return self

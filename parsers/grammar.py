@@ -1,0 +1,85 @@
+"""A grammar over token ids, as a small tree. Formats build one; engines write it out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from renderers.conversation import Json
+from renderers.tokenizer import Tokenizer
+
+
+class Token(Struct, frozen=True):
+    id: int
+
+
+class FreeText(Struct, frozen=True):
+    """Any number of tokens, other than these."""
+
+    excluded: tuple[int, ...]
+
+
+class Constant(Struct, frozen=True):
+    text: str
+
+
+class Regex(Struct, frozen=True):
+    pattern: str
+
+
+class JsonValue(Struct, frozen=True):
+    schema: Json
+
+
+class Series(Struct, frozen=True):
+    items: tuple[Node, ...]
+
+
+class Choice(Struct, frozen=True):
+    items: tuple[Node, ...]
+
+
+class Repeat(Struct, frozen=True):
+    item: Node
+    times: Literal["?", "*", "+"]
+
+
+Node = Token | FreeText | Constant | Regex | JsonValue | Series | Choice | Repeat
+
+
+class Grammar(Struct, frozen=True):
+    """All that a reply may hold, up to its stop token."""
+
+    reasoning: Node | None  # From the prompt to the end of thinking, if the model will think.
+    answer: Node
+    binding: bool = True  # False if the reply is right even when no worker enforces this.
+    json_content: bool = False  # The content is constrained as JSON.
+    json_tools: frozenset[str] = frozenset()  # So is each value but a string, in these tools.
+
+    def whole(self) -> Node:
+        return series(self.reasoning, self.answer)
+
+
+def series(*items: Node | None) -> Node:
+    """The items in turn. Flat, because engines limit a grammar's nesting."""
+    flat: list[Node] = []
+    for item in items:
+        if isinstance(item, Series):
+            flat += item.items
+        elif item is not None:
+            flat.append(item)
+    return flat[0] if len(flat) == 1 else Series(tuple(flat))
+
+
+def choice(items: Iterable[Node]) -> Node:
+    found = tuple(items)
+    return found[0] if len(found) == 1 else Choice(found)
+
+
+def literal(text: str, tokenizer: Tokenizer) -> Node:
+    """Exactly this text. A constant matches bytes, so a marker's spelling is given by its ids."""
+    if any(spelling in text for spelling in tokenizer.control_ids):
+        return series(*map(Token, tokenizer.encode(text)))
+    return Constant(text)

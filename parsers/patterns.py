@@ -1,0 +1,121 @@
+"""Regular expressions for grammars: which of a schema's can be enforced, and some of our own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from parsers.grammar import FreeText, Node, Regex, choice, series
+from renderers.conversation import Json
+
+LONGEST_BOUND = 64  # xgrammar compiles a counted repeat in about 25 ms for each character.
+
+_ESCAPE = r"\\(?:[dDsSwWnrtf]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[^0-9A-Za-z])"
+_ATOM = rf"{_ESCAPE}|\[(?:{_ESCAPE}|[^\\\]])++\]|[^\\\[(){{}}|*+?^$]"
+_OPERATOR = r"\((?:\?:|(?!\?))|[)|]|(?:[*+?]|\{\d+(?:,\d*)?\})\??(?!\+)"
+# The syntax that JSON Schema, Python and xgrammar share: no lookaround, flags or references.
+_PIECE = re.compile(rf"(?P<atom>{_ATOM})|{_OPERATOR}|(?P<anchor>[$^])")
+
+_DATE = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
+_TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?(Z|[+\-]([01]\d|2[0-3]):[0-5]\d)"
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_FORMATS = {
+    "date": _DATE,
+    "time": _TIME,
+    "date-time": f"{_DATE}T{_TIME}",
+    "uuid": "-".join(f"[0-9a-fA-F]{{{length}}}" for length in (8, 4, 4, 4, 12)),
+    "ipv4": rf"({_OCTET}\.){{3}}{_OCTET}",
+}
+
+
+def _pieces(pattern: str) -> list[re.Match[str]] | None:
+    """The pattern's atoms, operators and anchors, or None if it uses any other syntax."""
+    pieces, at = [], 0
+    while piece := _PIECE.match(pattern, at):
+        pieces.append(piece)
+        at = piece.end()
+    try:
+        re.compile(pattern, re.ASCII)
+    except (re.error, OverflowError, RecursionError):
+        return None
+    return pieces if at == len(pattern) else None
+
+
+def anchored(pattern: str) -> str | None:
+    """A pattern that matches whole strings, as engines assume, where the schema's may match a part.
+
+    None if engines cannot enforce it.
+    """
+    pieces = _pieces(pattern)
+    if pieces is None:
+        return None
+    anchors = [piece[0] for piece in pieces if piece["anchor"]]
+    starts = bool(pieces) and pieces[0][0] == "^"
+    ends = bool(pieces) and pieces[-1][0] == "$"
+    if (starts and ends) or len(anchors) > starts + ends or (anchors and _forks(pieces)):
+        return pattern  # Matching it whole allows no more than the schema does.
+    body = pattern[starts : len(pattern) - ends]
+    return f"^{'' if starts else '.*'}(?:{body}){'' if ends else '.*'}$"
+
+
+def _forks(pieces: list[re.Match[str]]) -> bool:
+    """Whether there is a `|` outside all groups."""
+    depth = 0
+    for piece in pieces:
+        if piece[0] == "|" and not depth:
+            return True
+        depth += piece[0].startswith("(") - (piece[0] == ")")
+    return False
+
+
+def _raw_pattern(pattern: str) -> str | None:
+    """The pattern without its anchors, if it matches only whole strings, and none with a `<`."""
+    pieces = _pieces(pattern) or []
+    anchors = [piece.start() for piece in pieces if piece["anchor"]]
+    if anchors != [0, len(pattern) - 1] or pattern[0] + pattern[-1] != "^$" or _forks(pieces):
+        return None
+    if any(piece["atom"] and re.fullmatch(piece[0], "<") for piece in pieces):
+        return None
+    return pattern[1:-1] or None
+
+
+def raw_string(schema: Json, text: FreeText) -> Node:
+    """A string that is written bare, up to a control token.
+
+    A regex matches bytes, so one that admits `<|…` would take the closing token for text, and one
+    that bars `<` would bar code and HTML. Whatever cannot be said without either is left free.
+    """
+    exact = _raw_pattern(schema["pattern"]) if "pattern" in schema else None
+    if exact := exact or _FORMATS.get(schema.get("format", "")):
+        return Regex(exact)
+    least = min(schema.get("minLength", 0), LONGEST_BOUND)
+    most = schema.get("maxLength", LONGEST_BOUND + 1)
+    if most > LONGEST_BOUND:
+        if not least:
+            return text
+        most = ""
+    # Count characters up to the first `<`. After one, the string is free.
+    counted = Regex(f"[^<]{{{least},{most}}}")
+    freed = Regex(rf"[^<]{{0,{most}}}<+(\||[^|<][^<]*)?")
+    return choice((counted, series(freed, text))) if most != 0 else series()
+
+
+def any_name_but(names: Iterable[str], barred: str) -> str:
+    """A regex, without lookaround, for each non-empty string but `names` with none of `barred`."""
+    others = f"[^{_escaped(barred)}]"
+    taken = set(names)
+    following: dict[str, set[str]] = {"": set()}
+    for name in taken:
+        for length in range(len(name) + 1):
+            following.setdefault(name[:length], set()).update(name[length : length + 1])
+    branches = []
+    for prefix, characters in sorted(following.items()):
+        # Leave the names' tree after this prefix, or end here if no name does.
+        leave = f"[^{_escaped(barred + ''.join(sorted(characters)))}]{others}*"
+        may_end = prefix and prefix not in taken
+        branches.append(_escaped(prefix) + (f"({leave})?" if may_end else leave))
+    return f"({'|'.join(branches)})"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[^\w\x80-\U0010ffff]", lambda match: rf"\x{ord(match[0]):02x}", text)

@@ -1,0 +1,68 @@
+"""Reads a past call's arguments member by member, keeping each value as it was spelled."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import NamedTuple
+
+from renderers.conversation import Json
+
+_SPACE = r"[ \t\n\r]*"
+_OPENING = re.compile(rf"{_SPACE}\{{{_SPACE}")
+_COLON = re.compile(rf"{_SPACE}:{_SPACE}")
+_SEPARATOR = re.compile(rf"{_SPACE}(?:(\}})|,{_SPACE})")
+# Only the extent of a number matters, and Python refuses to convert very long integers.
+_read = json.JSONDecoder(strict=False, parse_int=float).raw_decode
+_TYPES = {
+    str: "string",
+    int: "number",
+    float: "number",
+    bool: "boolean",
+    type(None): "null",
+    dict: "object",
+    list: "array",
+}
+
+
+class Member(NamedTuple):
+    key: str
+    type: str  # In JSON Schema's words.
+    text: str  # A string's own text; any other value as JSON.
+
+
+def members(arguments: str | Json) -> list[Member] | None:
+    """The members in source order, or None if `arguments` does not start with a JSON object."""
+    if isinstance(arguments, dict):
+        return [Member(key, _TYPES[type(value)], _text(value)) for key, value in arguments.items()]
+    try:
+        return _scan(arguments) if arguments else []
+    except (ValueError, RecursionError):
+        return None
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _scan(source: str) -> list[Member]:
+    found: list[Member] = []
+    at = _expect(_OPENING, source, 0).end()
+    closed = source.startswith("}", at)
+    while not closed:
+        key, at = _read(source, at)
+        if not isinstance(key, str):
+            raise ValueError("a key must be a string")
+        start = _expect(_COLON, source, at).end()
+        value, at = _read(source, start)
+        text = value if isinstance(value, str) else source[start:at]
+        found.append(Member(key, _TYPES[type(value)], text))
+        separator = _expect(_SEPARATOR, source, at)
+        at, closed = separator.end(), bool(separator[1])
+    return found
+
+
+def _expect(pattern: re.Pattern[str], source: str, at: int) -> re.Match[str]:
+    if match := pattern.match(source, at):
+        return match
+    raise ValueError("not a JSON object")

@@ -1,0 +1,105 @@
+"""A conversation, in no API's and no model's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
+ToolChoice = Literal["auto", "none", "required", "named"]
+
+
+class ConversationError(ValueError):
+    """The conversation cannot be served as it is. `param` names the part to change."""
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class Channel(Enum):
+    """Where the model's free text goes."""
+
+    REASONING = "reasoning"
+    CONTENT = "content"
+
+
+class Tool(Struct, frozen=True):
+    """A function on offer. Prompts show `declaration`, which is the client's object as sent."""
+
+    name: str
+    declaration: Json
+    parameters: Json | None = None
+    strict: bool = False
+
+
+class Call(Struct, frozen=True):
+    """A call that the model made. `arguments` should be a JSON object, but need not be."""
+
+    id: str
+    name: str
+    arguments: str | Json = ""
+
+
+class Message(Struct, frozen=True):
+    role: Role
+    parts: Sequence[str] = ()
+    name: str = ""
+    reasoning: str = ""  # On an assistant's message, as are `calls`.
+    calls: Sequence[Call] = ()
+    call_id: str = ""  # On a result: the call that it answers.
+    tools: Sequence[Tool] = ()  # On a system message: functions declared from here on.
+
+
+class ResponseFormat(Struct, frozen=True):
+    """The answer must be JSON: any object, or a value that follows `schema`."""
+
+    schema: Json | None = None
+    name: str = ""
+    strict: bool = True
+
+
+class Conversation(Struct, frozen=True):
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    tool_choice: ToolChoice = "auto"
+    named_tool: str = ""  # The function to call when the choice is "named".
+    parallel_calls: bool = True
+    response_format: ResponseFormat | None = None
+    thinking: bool | None = None  # None leaves this, like `effort`, to the format.
+    effort: str | None = None
+    prefill: bool = False  # The last message is an assistant's, and the model continues it.
+
+    def __post_init__(self) -> None:
+        if not self.messages:
+            raise ConversationError("Send at least one message.", "messages")
+        if self.forces_call and not self.callable_tools():
+            missing = f"the function {self.named_tool!r}" if self.named_tool else "any function"
+            raise ConversationError(
+                f"tool_choice forces a call, but tools does not declare {missing}.", "tool_choice"
+            )
+        if self.prefill and (self.messages[-1].role != "assistant" or self.messages[-1].calls):
+            raise ConversationError(
+                "Only a last assistant message without tool calls can be continued.", "messages"
+            )
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice in ("required", "named")
+
+    def declared_tools(self) -> list[Tool]:
+        """The request's tools, then those that messages add."""
+        return [*self.tools, *(tool for message in self.messages for tool in message.tools)]
+
+    def callable_tools(self) -> list[Tool]:
+        """The tools that the reply may call."""
+        if self.tool_choice == "none":
+            return []
+        tools = self.declared_tools()
+        if self.tool_choice == "named":
+            return [tool for tool in tools if tool.name == self.named_tool]
+        return tools

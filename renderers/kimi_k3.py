@@ -1,0 +1,202 @@
+"""Kimi K3's prompt format, XTML. docs/kimi-k3.md describes it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import groupby
+
+from renderers.arguments import members
+from renderers.conversation import Call, Channel, Conversation, ConversationError, Message, Tool
+from renderers.prompt import Block, Prompt, PromptEncoder
+
+# The model was trained on these exact words.
+_TOOLS = "# Tools\nHere are the available tools, described in JSONSchema.\n\n"
+_NEW_TOOLS = (
+    "## New Tools Available\nThe system dynamically extends the toolset via lazy-loading.\n"
+    "You have access to all existing and extended tools.\n"
+    "Here are the specs for the extended tools.\n\n"
+)
+_EFFORT = (
+    "`thinking_effort` guides on how much to think in your thinking channel (not including the "
+    "response channel), supported values include `low`, `medium`, `high`, and `max`.\n"
+    "Now the system is invoked with `thinking_effort={}`."
+)
+_TOOL_CHOICES = {
+    "required": "The system is invoked with `tool_choice=required`.\n"
+    "You MUST call tools in the next message.",
+    "none": "The system is invoked with `tool_choice=none`.\n"
+    "You MUST NOT call any tools in the next message.",
+}
+_FORMAT = (
+    "The system is invoked with `response_format={}`.\nYour response must be raw JSON data "
+    "without markdown code blocks (```json) or any additional formatting."
+)
+_SCHEMA = "\nThe JSON data must match the following schema:\n"
+
+_EFFORTS = {
+    "minimal": "low",
+    "low": "low",
+    "medium": "high",
+    "high": "high",
+    "xhigh": "max",
+    "max": "max",
+}
+_DYNAMIC_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,255}")
+
+
+class KimiK3Renderer:
+    def __init__(self, encoder: PromptEncoder) -> None:
+        tokenizer = encoder.tokenizer
+        self._encoder = encoder
+        self._open_id, self._close_id, self._sep_id, end_id = map(
+            tokenizer.control, ("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>")
+        )
+        # Only the format's own words go through this unbounded cache, never a client's.
+        self._word = cache(lambda word: tuple(tokenizer.encode(word)))
+        self._end = (*self._close("message"), end_id)
+
+    def render(self, conversation: Conversation) -> Prompt:
+        _check_dynamic_tools(conversation)
+        thinking = conversation.thinking is not False
+        history, last = conversation.messages, Message("assistant")
+        if conversation.prefill:
+            history, last = history[:-1], history[-1]
+        answering = not thinking or any(last.parts)
+
+        blocks = []
+        if conversation.tools:
+            blocks.append(self._declaration(_TOOLS, conversation.tools))
+        if thinking:
+            blocks.append(self._directive("thinking-effort", _effort(conversation.effort)))
+        blocks += self._history(history, thinking)
+        if body := _TOOL_CHOICES.get(conversation.tool_choice):
+            blocks.append(self._directive("tool-choice", body))
+        if (form := conversation.response_format) is not None:
+            body = _FORMAT.format("json_object" if form.schema is None else "json_schema")
+            body += "" if form.schema is None else _SCHEMA + _fenced(form.schema)
+            blocks.append(self._directive("response-format", body))
+        blocks.append(self._open_turn(last, thinking, answering))
+        return self._encoder.prompt(blocks, Channel.CONTENT if answering else Channel.REASONING)
+
+    def _history(self, messages: Sequence[Message], thinking: bool) -> Iterator[Block]:
+        calls: Sequence[Call] = ()
+        positions: dict[str, int] = {}
+        answered = 0
+        for are_results, run in groupby(messages, lambda message: message.role == "tool"):
+            if are_results:
+                for name, result in _name_results(list(run), calls, positions, answered):
+                    answered += 1
+                    header = self._open("message", role="tool", tool=name, index=str(answered))
+                    yield (*header, *result.parts, *self._end)
+                continue
+            for message in run:
+                if message.role == "assistant":
+                    calls, answered = message.calls, 0
+                    positions = {call.id: at for at, call in reversed(list(enumerate(calls)))}
+                    yield self._closed_turn(message, thinking)
+                elif message.tools:
+                    yield self._declaration(_NEW_TOOLS, message.tools)
+                else:
+                    yield (*self._header(message), *message.parts, *self._end)
+
+    def _open_turn(self, message: Message, thinking: bool, answering: bool) -> Block:
+        """An assistant message up to where the model would go on."""
+        block = self._header(message)
+        if thinking:
+            block += (*self._open("think"), message.reasoning)
+        if thinking and answering:
+            block += self._close("think")
+        if answering:
+            block += (*self._open("response"), *message.parts)
+        return block
+
+    def _closed_turn(self, message: Message, thinking: bool) -> Block:
+        block = [*self._open_turn(message, thinking, answering=True), *self._close("response")]
+        if message.calls:
+            block += self._open("tools")
+            for index, call in enumerate(message.calls, 1):
+                block += self._open("call", tool=call.name, index=str(index))
+                for child in self._arguments(call):
+                    block += child
+                block += self._close("call")
+            block += self._close("tools")
+        return (*block, *self._end)
+
+    def _arguments(self, call: Call) -> Iterator[Block]:
+        found = members(call.arguments)
+        if found is None:
+            yield (*self._open("json", type="object"), str(call.arguments), *self._close("json"))
+        for key, kind, text in found or ():
+            yield (*self._open("argument", key=key, type=kind), text, *self._close("argument"))
+
+    def _declaration(self, preamble: str, tools: Sequence[Tool]) -> Block:
+        listed = _fenced([tool.declaration for tool in tools])
+        return self._directive("tool-declare", preamble + listed)
+
+    def _directive(self, kind: str, body: str) -> Block:
+        return (*self._open("message", role="system", type=kind), body, *self._end)
+
+    def _header(self, message: Message) -> Block:
+        if message.name:
+            return self._open("message", role=message.role, name=message.name)
+        return self._open("message", role=message.role)
+
+    def _open(self, tag: str, **attributes: str) -> Block:
+        word = self._word
+        block: Block = (self._open_id, *word(tag))
+        for name, value in attributes.items():
+            escaped = value.replace("&", "&amp;").replace('"', "&quot;")
+            block += (*word(f" {name}"), *word('="'), escaped, *word('"'))
+        return (*block, self._sep_id)
+
+    def _close(self, tag: str) -> Block:
+        return (self._close_id, *self._word(tag), self._sep_id)
+
+
+def _fenced(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+    return f"```json\n{text}\n```"
+
+
+def _effort(effort: str | None) -> str:
+    level = "max" if effort is None else _EFFORTS.get(effort)
+    if level is None:
+        raise ConversationError(
+            f"Unknown effort {effort!r}. Use one of {', '.join(_EFFORTS)}.", "reasoning_effort"
+        )
+    return _EFFORT.format(level)
+
+
+def _name_results(
+    results: list[Message], calls: Sequence[Call], positions: dict[str, int], answered: int
+) -> Iterator[tuple[str, Message]]:
+    """The model never sees call ids, so results go in call order, under their calls' names."""
+    if all(result.call_id in positions for result in results):
+        for result in sorted(results, key=lambda result: positions[result.call_id]):
+            yield calls[positions[result.call_id]].name, result
+        return
+    for position, result in enumerate(results, answered):
+        if not result.name and position >= len(calls):
+            raise ConversationError(
+                f"The result for {result.call_id!r} answers no call of the assistant message "
+                "before it. Send that message too, or give the result a name.",
+                "messages",
+            )
+        yield result.name or calls[position].name, result
+
+
+def _check_dynamic_tools(conversation: Conversation) -> None:
+    names = {tool.name for tool in conversation.tools}
+    for tool in conversation.declared_tools()[len(conversation.tools) :]:
+        if tool.declaration.get("type") != "function" or not _DYNAMIC_NAME.fullmatch(tool.name):
+            raise ConversationError(
+                f"The tool {tool.name!r} in a system message must have type 'function' and a "
+                f"name that matches {_DYNAMIC_NAME.pattern}.",
+                "messages",
+            )
+        if tool.name in names:
+            raise ConversationError(f"The tool {tool.name!r} is declared twice.", "messages")
+        names.add(tool.name)

@@ -1,0 +1,44 @@
+"""Compiles structural tags in xgrammar, and samples outputs from them at random.
+
+It runs in the engines' environment, from JSON on standard input to JSON on standard output.
+"""
+
+import json
+import sys
+
+import numpy as np
+import xgrammar
+
+given = json.load(sys.stdin)
+vocabulary = [bytes.fromhex(token) for token in given["vocabulary"]]
+info = xgrammar.TokenizerInfo(vocabulary, stop_token_ids=given["stop_ids"])
+compiler = xgrammar.GrammarCompiler(info)
+random = np.random.default_rng(1)
+weights = np.ones(len(vocabulary))
+for token, weight in given["weights"].items():
+    weights[int(token)] = weight
+mask = xgrammar.allocate_token_bitmask(1, len(vocabulary))
+
+
+def sample(grammar):
+    matcher, ids = xgrammar.GrammarMatcher(grammar), []
+    while not matcher.is_terminated() and len(ids) < 3000:
+        matcher.fill_next_token_bitmask(mask)
+        allowed = np.unpackbits(mask.numpy().view(np.uint8), bitorder="little")[: len(weights)]
+        chances = allowed * weights
+        ids.append(int(random.choice(len(weights), p=chances / chances.sum())))
+        assert matcher.accept_token(ids[-1])
+    return ids
+
+
+def accepts(grammar, ids):
+    return all(map(xgrammar.GrammarMatcher(grammar).accept_token, ids))
+
+
+results = []
+for trial in given["trials"]:
+    grammar = compiler.compile_structural_tag(trial["tag"])
+    samples = [sample(grammar) for _ in range(trial.get("samples", 0))]
+    verdicts = [accepts(grammar, ids) for ids in trial.get("outputs", ())]
+    results.append({"samples": samples, "accepted": verdicts})
+print(json.dumps(results))

@@ -1,0 +1,25 @@
+"""Reference models and golden cases, which are kept outside the repository."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).parents[3] / "shared"
+
+# In CI these tests run regardless, so that missing data is a failure there.
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir() and not os.environ.get("XTML_TESTS_NEED_SHARED"),
+    reason="needs the reference models and cases in ../shared",
+)
+
+
+def cases(family, kind):
+    lines = (SHARED / "cases" / family / f"{kind}.jsonl").read_bytes().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def captures(route):
+    found = {path.stem: json.loads(path.read_bytes()) for path in SHARED.glob("wire/clients/*")}
+    return {name: sent for name, sent in sorted(found.items()) if route in sent["path"]}

@@ -1,0 +1,208 @@
+"""One scripted worker that speaks each engine's protocol over a real socket."""
+
+import asyncio
+import json
+from collections import deque
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+ENGINES = ("vllm", "vllm-completions", "sglang", "sglang-incremental")
+
+
+@dataclass
+class Script:
+    ids: list = field(default_factory=list)
+    finish: str | None = "stop"  # None ends the stream with no finish reason.
+    sizes: list = field(default_factory=list)  # Ids in each event, then one at a time.
+    cached: int = 0
+    pause_at: int | None = None  # Wait for `resume` before the event that starts here. -1: headers.
+    resume: asyncio.Event = field(default_factory=asyncio.Event)
+    status: int = 200  # Another refuses the request with `error`.
+    error: object = None  # With status 200, sent in the stream after the ids.
+    tail: bytes = b""  # Raw bytes to send after the ids.
+    reset: bool = False  # Drop the connection after the ids.
+
+    def batches(self):
+        sizes, at = deque(self.sizes), 0
+        while at < len(self.ids):
+            size = sizes.popleft() if sizes else 1
+            yield at, self.ids[at : at + size]
+            at += size
+
+
+def logprob_of(token):
+    return -(token % 7) / 8
+
+
+def rivals_of(token, count):
+    return [(token, logprob_of(token)), *((rival, -2.0 - rival) for rival in range(count))]
+
+
+class ScriptedWorker:
+    def __init__(self, engine="vllm", window=None, key=None, version="0.32.0"):
+        self.engine, self.window, self.key, self.version = engine, window, key, version
+        self.script = Script()
+        self.queue = deque()  # Scripts for the next requests, before `script`.
+        self.healthy = True
+        self.has_reasoning_parser = False
+        self.server_info = {}
+        self.requests, self.aborted = [], []
+        self.active = 0
+        self.drop_next = 0  # Close this many connections without a byte, as a stale socket does.
+
+    @property
+    def prompt(self):
+        body = self.requests[-1]
+        return body.get("token_ids") or body.get("input_ids") or body["prompt"]
+
+    @property
+    def sampling(self):
+        return self.requests[-1].get("sampling_params", self.requests[-1])
+
+    @property
+    def tag(self):
+        text = self.sampling.get("structured_outputs", self.sampling).get("structural_tag")
+        return text and json.loads(text)["format"]
+
+    @asynccontextmanager
+    async def running(self, port=0):
+        @web.middleware
+        async def authenticate(request, handler):
+            if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
+                return web.json_response({"error": "Unauthorized"}, status=401)
+            return await handler(request)
+
+        app = web.Application(client_max_size=1 << 30, middlewares=[authenticate])
+        app.router.add_get("/v1/models", self._models)
+        if self.engine.startswith("sglang"):
+            app.router.add_get("/ready", self._health)
+            app.router.add_get("/server_info", self._info)
+            app.router.add_post("/generate", self._generate)
+            app.router.add_post("/abort_request", self._abort)
+        else:
+            app.router.add_get("/health", self._health)
+            app.router.add_get("/version", self._info)
+            app.router.add_post("/v1/completions", self._generate)
+        if self.engine == "vllm":
+            app.router.add_post("/inference/v1/generate", self._generate)
+            app.router.add_post("/inference/v1/abort_requests", self._abort)
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", port, backlog=4096).start()
+        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        try:
+            yield self
+        finally:
+            await runner.cleanup()
+
+    async def _models(self, _):
+        card = {"id": "m", "owned_by": self.engine.split("-")[0], "max_model_len": self.window}
+        return web.json_response({"object": "list", "data": [card]})
+
+    async def _health(self, _):
+        return web.Response(status=200 if self.healthy else 503)
+
+    async def _info(self, _):
+        return web.json_response({"version": self.version} | self.server_info)
+
+    async def _abort(self, request):
+        body = await request.json()
+        self.aborted += body.get("request_ids") or [body["rid"]]
+        return web.Response()
+
+    async def _generate(self, request):
+        body = await request.json()
+        if not body:
+            return web.json_response({"error": {"message": "no ids", "code": 400}}, status=400)
+        if body.get("request_id", "").startswith("probe-"):
+            favoured = int(next(iter(body.get("sampling_params", body)["logit_bias"])))
+            script = Script([favoured if self.has_reasoning_parser else favoured + 1])
+        elif self.drop_next:
+            self.drop_next -= 1
+            request.transport.abort()
+            return web.Response()
+        else:
+            self.requests.append(body)
+            script = self.queue.popleft() if self.queue else self.script
+            script = script(body) if callable(script) else script
+        self.active += 1
+        try:
+            return await self._play(request, body, script)
+        finally:
+            self.active -= 1
+
+    async def _play(self, request, body, script):
+        if script.pause_at == -1:
+            await script.resume.wait()
+        if script.status != 200:
+            if isinstance(script.error, bytes):
+                return web.Response(body=script.error, status=script.status)
+            return web.json_response({"error": script.error}, status=script.status)
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+
+        async def send(event):
+            await response.write(b"data: %b\n\n" % json.dumps(event).encode())
+
+        event = self._sglang if self.engine.startswith("sglang") else self._vllm
+        ends_well = not (script.error or script.tail or script.reset)
+        for at, ids in list(script.batches()) or [(0, [])] * ends_well:
+            if at == script.pause_at:
+                await script.resume.wait()
+            is_last = at + len(ids) == len(script.ids) and ends_well
+            await send(event(body, script, at, ids, script.finish if is_last else None))
+        if script.pause_at == len(script.ids):
+            await script.resume.wait()
+        await response.write(script.tail)
+        if script.reset:
+            request.transport.close()
+            return response
+        if script.error:
+            await send({"error": script.error})
+        elif self.engine.startswith("vllm"):
+            details = {"cached_tokens": script.cached}
+            await send({"choices": [], "usage": {"prompt_tokens_details": details}})
+        await response.write(b"data: [DONE]\n\n")
+        return response
+
+    def _vllm(self, body, script, at, ids, finish):
+        choice = {"index": 0, "token_ids": ids, "finish_reason": finish, "logprobs": None}
+        top = body.get("sampling_params", body).get("logprobs")
+        if self.engine == "vllm-completions":
+            choice |= {"text": "?", "prompt_token_ids": None if at else body["prompt"]}
+            if top is not None:
+                tops = [{f"token_id:{r}": p for r, p in rivals_of(token, top)} for token in ids]
+                scores = [logprob_of(token) for token in ids]
+                choice["logprobs"] = {"token_logprobs": scores, "top_logprobs": tops}
+        elif top is not None:
+
+            def scored(token, logprob):
+                old = self.version < "0.32"
+                return {"logprob": logprob} | (
+                    {"token": f"token_id:{token}"} if old else {"token_id": token}
+                )
+
+            choice["logprobs"] = {
+                "content": [
+                    scored(token, logprob_of(token))
+                    | {"top_logprobs": [scored(*rival) for rival in rivals_of(token, top)]}
+                    for token in ids
+                ]
+            }
+        return {"usage": None, "choices": [choice]}
+
+    def _sglang(self, body, script, at, ids, finish):
+        count = at + len(ids)
+        ids = ids if self.engine == "sglang-incremental" else script.ids[:count]
+        meta = {"completion_tokens": count, "cached_tokens": script.cached}
+        meta["finish_reason"] = finish and (
+            finish if isinstance(finish, dict) else {"type": finish}
+        )
+        if body.get("return_logprob"):
+            meta["output_token_logprobs"] = [[logprob_of(token), token, None] for token in ids]
+            if top := body["top_logprobs_num"]:
+                tops = [rivals_of(token, top)[:top] for token in ids]
+                meta["output_top_logprobs"] = [[[p, r, None] for r, p in row] for row in tops]
+        return {"text": "?", "output_ids": ids, "meta_info": meta}

@@ -8,6 +8,7 @@ import socket
 
 import uvicorn
 
+from gateway.api.delivery import with_direct_send
 from gateway.app import create_app
 from gateway.errors import SetupError
 from gateway.model import Model
@@ -20,7 +21,7 @@ IDLE_SECONDS = 620  # Longer than load balancers keep a connection, so that they
 
 def create_server(settings: Settings, model: Model) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(settings, model),
+        with_direct_send(create_app(settings, model)),
         loop="uvloop",
         http="httptools",
         ws="none",

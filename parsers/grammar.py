@@ -8,7 +8,6 @@ from typing import Literal
 from msgspec import Struct
 
 from renderers.conversation import Json
-from renderers.tokenizer import Tokenizer
 
 
 class Token(Struct, frozen=True):
@@ -54,12 +53,10 @@ class Grammar(Struct, frozen=True):
 
     reasoning: Node | None  # From the prompt to the end of thinking, if the model will think.
     answer: Node
+    alphabet: tuple[Token | FreeText, ...] = ()  # Each that the format ever uses, in one order.
     binding: bool = True  # False if the reply is right even when no worker enforces this.
     json_content: bool = False  # The content is constrained as JSON.
     json_tools: frozenset[str] = frozenset()  # So is each value but a string, in these tools.
-
-    def whole(self) -> Node:
-        return series(self.reasoning, self.answer)
 
 
 def series(*items: Node | None) -> Node:
@@ -76,10 +73,3 @@ def series(*items: Node | None) -> Node:
 def choice(items: Iterable[Node]) -> Node:
     found = tuple(items)
     return found[0] if len(found) == 1 else Choice(found)
-
-
-def literal(text: str, tokenizer: Tokenizer) -> Node:
-    """Exactly this text. A constant matches bytes, so a marker's spelling is given by its ids."""
-    if any(spelling in text for spelling in tokenizer.control_ids):
-        return series(*map(Token, tokenizer.encode(text)))
-    return Constant(text)

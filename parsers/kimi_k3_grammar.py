@@ -11,7 +11,6 @@ from parsers.grammar import (
     Repeat,
     Token,
     choice,
-    literal,
     series,
 )
 from parsers.patterns import any_name_but
@@ -23,10 +22,9 @@ from renderers.tokenizer import Tokenizer
 class KimiK3Grammars:
     def __init__(self, tokenizer: Tokenizer, stop_ids: tuple[int, ...]) -> None:
         markers = tuple(map(tokenizer.control, ("<|open|>", "<|close|>", "<|sep|>")))
-        self._tokenizer = tokenizer
         self._open_id, self._close_id, self._sep_id = map(Token, markers)
         self._text = FreeText(tuple(sorted(stop_ids + markers)))
-        self._slots = FramedArguments(tokenizer, self._text, self._argument)
+        self._slots = FramedArguments(self._text, self._argument)
         header = Regex(f'argument key="[^"<]*" type="({"|".join(VALUE_TYPES)})"')
         self._any_arguments = Repeat(self._element(header, self._text, "argument"), "*")
 
@@ -55,7 +53,8 @@ class KimiK3Grammars:
             reasoning = series(self._text, self._close("think"))
             body = series(self._open(Constant("response")), body)
         answer = series(body, self._close("message"))
-        return Grammar(reasoning, answer, binding, form is not None, json_tools)
+        alphabet = (self._text, self._close_id, self._sep_id, self._open_id)
+        return Grammar(reasoning, answer, alphabet, binding, form is not None, json_tools)
 
     def _calls(self, conversation: Conversation, tools: list[Tool]) -> tuple[Node, frozenset[str]]:
         calls, enforced = {}, set()
@@ -65,7 +64,7 @@ class KimiK3Grammars:
             slots = enforce(tool, self._slots) if tool.strict or conversation.forces_call else None
             if slots is not None:
                 enforced.add(tool.name)
-            name = literal(f'call tool="{_escape(tool.name)}" index="', self._tokenizer)
+            name = Constant(f'call tool="{_escape(tool.name)}" index="')
             header = series(name, Regex("[1-9][0-9]*"), Constant('"'))
             calls[tool.name] = self._element(header, slots or self._any_arguments, "call")
         body = choice(calls.values())
@@ -74,8 +73,9 @@ class KimiK3Grammars:
         return self._element(Constant("tools"), body, "tools"), frozenset(enforced)
 
     def _argument(self, key: str | list[str], value: Value) -> Node:
+        header: Node
         if isinstance(key, str):
-            header = literal(f'argument key="{_escape(key)}" type="{value.type}"', self._tokenizer)
+            header = Constant(f'argument key="{_escape(key)}" type="{value.type}"')
         else:
             other = any_name_but(map(_escape, key), barred='"<')
             header = Regex(f'argument key="{other}" type="{value.type}"')

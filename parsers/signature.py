@@ -6,18 +6,17 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from parsers.grammar import (
+    Constant,
     FreeText,
     JsonValue,
     Node,
     Repeat,
     choice,
-    literal,
     series,
 )
 from parsers.patterns import raw_string
 from parsers.schema import Schema, SchemaError, properties
 from renderers.conversation import ConversationError, Json, ResponseFormat, Tool
-from renderers.tokenizer import Tokenizer
 
 T = TypeVar("T")
 VALUE_TYPES = ("string", "number", "boolean", "null", "object", "array")
@@ -65,8 +64,7 @@ def _refusal(subject: str, error: SchemaError, param: str) -> ConversationError:
 class FramedArguments:
     """Builds the grammar of a call's arguments: one slot for each property, in schema order."""
 
-    def __init__(self, tokenizer: Tokenizer, text: FreeText, frame: Frame) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, text: FreeText, frame: Frame) -> None:
         self._text = text
         self._frame = frame
 
@@ -101,7 +99,7 @@ class FramedArguments:
                 if kind != "string":
                     body: Node = JsonValue(schema.portable(branch | {"type": kind}))
                 elif "enum" in branch:
-                    body = choice(literal(text, self._tokenizer) for text in branch["enum"])
+                    body = choice(Constant(text) for text in branch["enum"])
                 else:
                     body = raw_string(branch, self._text)
                 values.append(Value("number" if kind == "integer" else kind, body))

@@ -72,6 +72,8 @@ class Conversation(Struct, frozen=True):
     response_format: ResponseFormat | None = None
     thinking: bool | None = None  # None leaves this, like `effort`, to the format.
     effort: str | None = None
+    keep_thinking: bool = False  # Asks a format that would drop old reasoning to keep it.
+    template_arguments: Json = {}
     prefill: bool = False  # The last message is an assistant's, and the model continues it.
 
     def __post_init__(self) -> None:

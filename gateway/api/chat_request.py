@@ -39,6 +39,8 @@ def conversation_of(request: ChatRequest) -> Conversation:
         response_format=_format(request.response_format),
         thinking=thinking,
         effort=effort,
+        keep_thinking=request.thinking is not None and request.thinking.keep == "all",
+        template_arguments=request.chat_template_kwargs or {},
         prefill=bool(request.continue_final_message or (messages and request.messages[-1].partial)),
     )
 
@@ -158,7 +160,10 @@ def _format(sent: Format | None) -> ResponseFormat | None:
 
 def _thinking(request: ChatRequest) -> tuple[bool | None, str | None]:
     """The switch and the effort. Clients have several names for each, and the first given wins."""
-    arguments = request.chat_template_kwargs or TemplateArguments()
+    try:
+        arguments = msgspec.convert(request.chat_template_kwargs or {}, TemplateArguments)
+    except msgspec.ValidationError as error:
+        raise invalid(f"chat_template_kwargs: {error}.", "chat_template_kwargs") from None
     thinking = request.thinking or Thinking()
     declined = request.reasoning_effort == "none"
     switches = (

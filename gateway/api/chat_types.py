@@ -79,6 +79,7 @@ class Format(Struct):
 class Thinking(Struct):
     type: Literal["enabled", "adaptive", "disabled"] | None = None
     effort: str | None = None
+    keep: Any = None
 
 
 class TemplateArguments(Struct):
@@ -103,7 +104,7 @@ class ChatRequest(Sampling, kw_only=True):
     response_format: Format | None = None
     reasoning_effort: str | None = None
     thinking: Thinking | None = None
-    chat_template_kwargs: TemplateArguments | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
     continue_final_message: bool | None = None
 
     max_completion_tokens: Count | None = None

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import msgspec
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.errors import GatewayError, as_gateway_error
 from gateway.pipeline import Emit, Usage
@@ -18,6 +18,7 @@ from parsers.events import Event, Turn
 Run = Callable[[Emit], Awaitable[Usage]]
 
 REFUSAL_SECONDS = 3  # A stream's headers wait this long for the worker, so refusals get a status.
+_DIRECT_SEND = "gateway.send"
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -41,26 +42,29 @@ def json_response(body: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(body), status, media_type="application/json")
 
 
+def with_direct_send(app: ASGIApp) -> ASGIApp:
+    """Lets a stream's body skip the wrappers that each middleware puts around `send`."""
+
+    async def entry(scope: Scope, receive: Receive, send: Send) -> None:
+        scope[_DIRECT_SEND] = send
+        await app(scope, receive, send)
+
+    return entry
+
+
 async def _while_connected(work: Awaitable[Usage], watch: Awaitable[object]) -> Usage | None:
     """The result of `work`, or None if it was cancelled because `watch` ended first."""
-    watcher = asyncio.ensure_future(watch)
-
-    def cancel(_: object) -> None:
-        if not watcher.cancelled() and working:
-            deadline.reschedule(0)
-
-    working = True
+    # In a task of its own, each token wakes a few frames and not the whole middleware stack.
+    working, watching = asyncio.ensure_future(work), asyncio.ensure_future(watch)
+    watching.add_done_callback(lambda _: working.cancel())
     try:
-        async with asyncio.timeout(None) as deadline:
-            watcher.add_done_callback(cancel)
-            return await work
-    except TimeoutError:
-        if deadline.expired():
+        return await working
+    except asyncio.CancelledError:
+        if watching.done():
             return None
         raise
     finally:
-        working = False
-        watcher.cancel()
+        watching.cancel()
 
 
 class WholeReply(Response):
@@ -94,7 +98,7 @@ class StreamedReply(Response):
         self._writes_begun = self._writes_done = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send = send
+        self._send_start, self._send = send, scope.get(_DIRECT_SEND, send)
         try:
             usage = await _while_connected(self._run(self._emit), self._watch(receive))
             if usage is None:
@@ -115,7 +119,7 @@ class StreamedReply(Response):
         if not self._started:
             self._started = True
             start = {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS[:]}
-            await self._send(start)
+            await self._send_start(start)
             data = self._encoder.start() + data
         if not data.isascii():
             for raw, escaped in _LINE_BREAKS:

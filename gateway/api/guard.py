@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
 from hmac import compare_digest
 from urllib.parse import urlsplit
 
@@ -24,14 +23,14 @@ class Guard:
         self._keys = [key.encode() for key in settings.api_key]
         self._origins = settings.allow_origin
 
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        # Not a coroutine, which every token would pass through on its way out.
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
         if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
             try:
                 self._check(Headers(scope=scope))
             except GatewayError as error:
-                return _refuse(error, scope, receive, send)
-        return self._app(scope, receive, send)
+                app = await error_response(Request(scope), error)
+        await app(scope, receive, send)
 
     def _check(self, headers: Headers) -> None:
         origin = headers.get("origin")
@@ -55,8 +54,3 @@ class Guard:
             return False
         # Any site can point its own name at us, so with no key only a loopback name is ours.
         return site.netloc == host and (bool(self._keys) or is_loopback(site.hostname or ""))
-
-
-async def _refuse(error: GatewayError, scope: Scope, receive: Receive, send: Send) -> None:
-    response = await error_response(Request(scope), error)
-    await response(scope, receive, send)

@@ -78,7 +78,7 @@ class Sglang(Engine):
         if options.logit_bias:
             sampling["logit_bias"] = options.logit_bias
         if attempt.grammar:  # Without require_reasoning, it applies from the first token.
-            sampling["structural_tag"] = structural_tag(attempt.grammar.whole())
+            sampling["structural_tag"] = structural_tag(attempt.grammar)
         body: Json = {
             "rid": request_id,
             "input_ids": Raw(attempt.prompt.json),

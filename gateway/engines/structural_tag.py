@@ -8,12 +8,14 @@ from parsers.grammar import (
     Choice,
     Constant,
     FreeText,
+    Grammar,
     JsonValue,
     Node,
     Regex,
     Repeat,
     Series,
     Token,
+    series,
 )
 from renderers.conversation import Json
 
@@ -21,8 +23,22 @@ MAX_WHITESPACE = 32  # Enough to indent JSON. With no bound, a model can pad it 
 _REPEATS = {"?": "optional", "*": "star", "+": "plus"}
 
 
-def structural_tag(node: Node) -> str:
+_NOTHING = Regex(r"[^\s\S]")
+
+
+def structural_tag(grammar: Grammar, with_reasoning: bool = True) -> str:
+    node = series(grammar.reasoning if with_reasoning else None, grammar.answer)
+    if not _opens_with(node, grammar.alphabet):
+        # xgrammar 0.2.8, which vLLM 0.32 pins, caches a token's mask by the token's place in the
+        # grammar, not by its id, and shares that cache between requests. A first branch that
+        # matches nothing gives each token the same place in every grammar.
+        node = Choice((series(_NOTHING, *grammar.alphabet), node))
     return msgspec.json.encode({"type": "structural_tag", "format": _format(node)}).decode()
+
+
+def _opens_with(node: Node, alphabet: tuple[Node, ...]) -> bool:
+    items = node.items if isinstance(node, Series) else ()
+    return tuple(item for item in items if type(item) is not Constant)[: len(alphabet)] == alphabet
 
 
 def _format(node: Node) -> Json:

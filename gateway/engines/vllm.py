@@ -15,7 +15,7 @@ from gateway.engines.structural_tag import structural_tag
 from gateway.errors import WorkerError, invalid
 from gateway.options import Options
 from parsers.events import Logprob
-from parsers.grammar import Grammar, Token
+from parsers.grammar import Constant, Grammar
 from renderers.conversation import Channel, Json
 from renderers.prompt import Prompt
 
@@ -81,10 +81,10 @@ class Vllm(Engine):
 
     async def _probe_grammars(self) -> Self:
         """Nothing shows the worker's flags, so see whether a grammar beats a bias."""
-        favoured, forced = 70, 71
+        favoured = 70
         options = Options(sampling={"temperature": 0}, logit_bias={favoured: 100})
         prompt = Prompt(b"[72]", 1, Channel.CONTENT)
-        attempt = Attempt(prompt, options, 1, (), grammar=Grammar(None, Token(forced)))
+        attempt = Attempt(prompt, options, 1, (), grammar=Grammar(None, Constant("~")))
         body = msgspec.json.encode(self.request(attempt, "probe-" + secrets.token_hex(8)))
         headers = {"content-type": "application/json"}
         reply = await self.connection.control.post(self.path, content=body, headers=headers)
@@ -143,9 +143,9 @@ class Vllm(Engine):
 
     def _tag(self, grammar: Grammar) -> str | None:
         if not self.defers_grammars:
-            return structural_tag(grammar.whole())
+            return structural_tag(grammar)
         if grammar.reasoning is not None:
-            return structural_tag(grammar.answer)
+            return structural_tag(grammar, with_reasoning=False)
         if grammar.binding:
             raise invalid(
                 "This worker applies grammars only after thinking, so it cannot force a call or "

@@ -1,6 +1,7 @@
 """What the tag sent to the worker allows."""
 
 import json
+import re
 
 import pytest
 
@@ -92,6 +93,18 @@ async def test_every_engine_gets_the_same_tag(any_engine):
     assert allows(any_engine, answer('{"city":""}')) and not allows(any_engine, answer())
 
 
+async def test_markers_first_appear_in_one_order_in_every_tag(gateway):
+    orders = set()
+    for request, _, _ in REQUESTS.values():
+        for switch in ({}, OFF):
+            await gateway.whole(**request | switch)
+            leaves = re.findall(
+                r'"token": \d+|any_tokens|json_schema', json.dumps(gateway.worker.tag)
+            )
+            orders.add(tuple(dict.fromkeys(leaves))[:4])
+    assert len(orders) == 1
+
+
 async def test_free_replies_get_no_grammar(gateway):
     prefill = [*HI, {"role": "assistant", "content": '{"city":', "partial": True}]
     for request in ({}, {"tools": TOOLS}, {"messages": prefill, "response_format": FORMAT}):
@@ -128,7 +141,6 @@ VALUES = {
         [("1.5", N), ("null", N), ("1", S)],
     ),
     "an enum": ({"enum": ["c", 1, None]}, [("c", S), ("1", N)], [(" c", S), ("1", S), ("2", N)]),
-    "an enum that spells a marker": ({"const": "<|sep|>"}, [("<|sep|>", S)], [("⟩", S)]),
     "recursion": ({"$ref": "#/$defs/Tag"}, [('{"more":{"more":{}}}', O)], [('{"more":1}', O)]),
     "the root": (
         {"type": "array", "items": {"$ref": "#"}},

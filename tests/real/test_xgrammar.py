@@ -10,7 +10,7 @@ from gateway.api.chat_types import ChatRequest
 from gateway.engines.structural_tag import structural_tag
 from gateway.reply import Reply
 from parsers.events import Turn
-from tests.gateway.test_grammars import ODD_SCHEMAS, REQUESTS, TAG, VALUES, only_calls
+from tests.gateway.test_grammars import ODD_SCHEMAS, OFF, REQUESTS, TAG, VALUES, only_calls
 from tests.real.engines import run_script, vocabulary_of
 from tests.real.schemas import SCHEMAS, record
 from tests.support.gateway import HI
@@ -28,12 +28,15 @@ def in_xgrammar(model, jobs, trials):
     weights |= {token: 0.01 for token, text in tokenizer.controls.items() if "reserved" in text}
     weights |= {token: 30 for text in '"]},' for token in tokenizer.encode(text)}
     weights[tokenizer.control("<|close|>")] = 20
+    # xgrammar takes some byte sequences that are not UTF-8 for one character.
+    loose = {bytes([lead]) for lead in (0xC0, 0xC1, 0xE0, 0xED, *range(0xF0, 0x100))}
+    weights |= {token: 0 for token in range(tokenizer.size) if tokenizer.bytes[token] in loose}
     given = {
         "vocabulary": vocabulary_of(tokenizer),
         "stop_ids": model.output.stop_ids,
         "weights": weights,
         "trials": [
-            {"tag": structural_tag(job.grammar.whole())} | trial
+            {"tag": structural_tag(job.grammar, trial.pop("with_reasoning", True))} | trial
             for job, trial in zip(jobs, trials, strict=True)
         ],
     }
@@ -45,8 +48,11 @@ def test_random_outputs_parse_into_valid_calls_and_answers(k3):
     for name, schema in SCHEMAS.items():
         wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
         forced = {"tools": [tool("run", schema, strict=True)], "tool_choice": "required"}
-        cases += [(name, job_for(k3, asked)) for asked in (forced, {"response_format": wanted})]
-    results = in_xgrammar(k3, [job for _, job in cases], [{"samples": 15}] * len(cases))
+        for asked in (forced, {"response_format": wanted}):
+            cases += [(name, job_for(k3, asked | switch)) for switch in ({}, OFF)]
+    # All share one compiler, as on a worker. Some leave thinking to the worker's own parser.
+    trials = [{"samples": 15, "with_reasoning": bool(at % 3)} for at in range(len(cases))]
+    results = in_xgrammar(k3, [job for _, job in cases], trials)
     valid = 0
     for (name, job), result in zip(cases, results, strict=True):
         whole = [ids for ids in result["samples"] if ids[-1] in k3.output.stop_ids]

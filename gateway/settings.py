@@ -36,6 +36,13 @@ class ModelSettings(BaseModel):
 
     model: str = Field(min_length=1, description="The model's folder, or its hub id.")
     family: str | None = Field(None, description="The model's format, if config.json misleads.")
+    chat_template: str | None = Field(None, description="A Jinja file to use for the model's own.")
+    reasoning_parser: str | None = Field(
+        None, description="The reasoning format, by its vLLM, SGLang or Dynamo name; basic; none."
+    )
+    tool_call_parser: str | None = Field(
+        None, description="The call format, by its vLLM, SGLang or Dynamo name; or none."
+    )
     served_model_name: str | None = Field(
         None, description="The name that clients ask for. Default: the hub id or folder name."
     )
@@ -59,7 +66,7 @@ class Settings(ModelSettings):
     """What it takes to serve."""
 
     backend: list[Annotated[str, AfterValidator(_worker_url)]] = Field(
-        description="The worker's URL. Its engine is detected."
+        [], description="The worker's URL. With none, a small model is run here, on the CPU."
     )
     backend_api_key: Key | None = Field(None, description="The key that the worker wants.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
@@ -79,8 +86,8 @@ class Settings(ModelSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len(self.backend) != 1:
-            raise ValueError("give exactly one --backend")
+        if len(self.backend) > 1:
+            raise ValueError("give only one --backend")
         if not (self.api_key or self.no_auth or is_loopback(self.host)):
             raise ValueError(
                 f"--host {self.host} can be reached from other machines: add --api-key KEY, "

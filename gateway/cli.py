@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, get_origin
 import click
 from pydantic import BaseModel, ValidationError
 
-from gateway.errors import GatewayError, SetupError
+from gateway.errors import GatewayError, SetupError, as_gateway_error
 from gateway.settings import ModelSettings, Settings
 from renderers.conversation import ConversationError
 
@@ -126,5 +126,7 @@ def main() -> None:
         sys.exit(f"xtml-gateway: {error.format_message()} See --help.")
     except (SetupError, GatewayError, ConversationError) as error:
         sys.exit(f"xtml-gateway: {error}")
+    except RecursionError as error:
+        sys.exit(f"xtml-gateway: {as_gateway_error(error)}")
     except click.Abort:
         sys.exit(130)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import msgspec
 from msgspec.structs import replace
 
+from gateway.choosing import choose_family
+from gateway.engines.structural_tag import Tags
 from gateway.errors import GatewayError, SetupError, invalid
-from gateway.families import family_named, family_of
 from gateway.model_files import ModelFiles
 from gateway.options import NEUTRAL_SAMPLING, Options, Sampling
 from gateway.settings import ModelSettings
 from parsers.grammar import Grammar
 from renderers.conversation import Conversation
 from renderers.prompt import Prompt, PromptEncoder
+from renderers.tokenizer import Tokenizer
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -23,26 +25,30 @@ class Job(msgspec.Struct, frozen=True):
     options: Options
     prompt: Prompt
     grammar: Grammar | None
+    tags: Tags | None
 
 
 class Model:
     def __init__(self, settings: ModelSettings) -> None:
-        family = family_named(settings.family) if settings.family else None
-        files = ModelFiles(settings.model)
-        self.family = family or family_of(files)
+        files = ModelFiles(settings.model, settings.chat_template)
+        self.family = choose_family(
+            files, settings.family, settings.reasoning_parser, settings.tool_call_parser
+        )
         self.name = settings.served_model_name or files.name
-        self.window = files.window
+        self.window = files.size("max_position_embeddings")
         self._settings = settings
         try:
-            self.tokenizer = self.family.tokenizer(files.folder)
+            self.tokenizer = Tokenizer.from_folder(files.folder)
+            # Models pad their vocabularies, and can sample the padding.
+            self.tokenizer.size = max(self.tokenizer.size, files.size("vocab_size") or 0)
             encoder = PromptEncoder(self.tokenizer, settings.prompt_cache_mb << 20)
-            self.renderer = self.family.renderer(encoder)
-            self.output = self.family.output(self.tokenizer)
+            self.renderer = self.family.renderer(files, encoder)
+            self.output = self.family.output(files, self.tokenizer)
             recommended = msgspec.convert(files.json("generation_config.json"), Sampling)
         except (OSError, ValueError) as error:
             raise SetupError(
-                f"{files.folder} cannot be served as {self.family.name}: {error}. "
-                "Give a folder with that model's own tokenizer and config files."
+                f"{files.folder} cannot be served as {self.family.name}: {error}. Check that it "
+                "holds the model's own files, and any --family, parser or template options."
             ) from None
         chosen = msgspec.convert(settings, Sampling, from_attributes=True)
         self.sampling = {
@@ -70,7 +76,7 @@ class Model:
         prompt = self.renderer.render(conversation)
         grammar = self.output.grammar(conversation, prompt.channel)
         options = replace(options, sampling=sampling, max_tokens=limit)
-        return Job(self, conversation, options, prompt, grammar)
+        return Job(self, conversation, options, prompt, grammar, Tags(grammar) if grammar else None)
 
     def _with_default_effort(self, conversation: Conversation) -> Conversation:
         effort = self._settings.reasoning_effort

@@ -6,16 +6,22 @@ import json
 import re
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from gateway.errors import SetupError
 from renderers.conversation import Json
+from renderers.tokenizer import Tokenizer
 
-WANTED = ("config.json", "generation_config.json", "tokenizer_config.json", "tiktoken.model")
+WANTED = (
+    *("config.json", "generation_config.json", "chat_template.jinja"),
+    *("tokenizer_config.json", "tokenizer.json", "tiktoken.model"),
+)
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 class ModelFiles:
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, template_file: str | None = None) -> None:
+        self._template_file = template_file
         path = Path(model).expanduser()
         if path.is_dir():
             self.folder, self.name = path, path.resolve().name
@@ -42,11 +48,41 @@ class ModelFiles:
             raise SetupError(f"{path} does not hold a JSON object. Download it again.")
         return found
 
-    @property
-    def window(self) -> int | None:
-        text = self.config.get("text_config") or self.config
-        window: int | None = text.get("max_position_embeddings")
-        return window
+    @cached_property
+    def template(self) -> str:
+        """The chat template's source, which is empty if the model has none."""
+        path = Path(self._template_file or self.folder / "chat_template.jinja").expanduser()
+        if self._template_file or path.exists():
+            try:
+                return path.read_text("utf-8-sig")
+            except (OSError, ValueError) as error:
+                raise SetupError(f"The chat template cannot be read: {error}.") from None
+        found = self.json("tokenizer_config.json").get("chat_template") or ""
+        if isinstance(found, list):
+            named = {entry["name"]: entry["template"] for entry in found}
+            found = named.get("default", "")
+        return str(found)
+
+    @cached_property
+    def named_tokens(self) -> dict[str, str]:
+        """`bos_token` and its like, which templates use."""
+        config = self.json("tokenizer_config.json")
+        given = {name: config.get(name) for name in ("bos_token", "eos_token", "pad_token")}
+        return {name: t["content"] if isinstance(t, dict) else t for name, t in given.items() if t}
+
+    def stop_ids(self, tokenizer: Tokenizer) -> tuple[int, ...]:
+        """The files disagree for some models, and any of these ends a turn."""
+        found: list[Any] = []
+        for listed in (self.json("generation_config.json"), self.config):
+            ids = listed.get("eos_token_id")
+            found += ids if isinstance(ids, list) else [ids]
+        found.append(tokenizer.control_ids.get(self.named_tokens.get("eos_token", "")))
+        return tuple(dict.fromkeys(token for token in found if token in tokenizer.controls))
+
+    def size(self, name: str) -> int | None:
+        """One of the language model's sizes, which a vision model keeps under `text_config`."""
+        found = (self.config | (self.config.get("text_config") or {})).get(name)
+        return found if isinstance(found, int) else None
 
 
 def _download(hub_id: str) -> Path:

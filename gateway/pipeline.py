@@ -55,7 +55,7 @@ async def _choice(
     seed = job.options.seed
     if seed is not None:  # Choices must differ, and engines take 64 bits with a sign.
         seed = (seed + index) % 2**63
-    attempt = Attempt(job.prompt, job.options, limit, job.model.output.stop_ids, seed, job.grammar)
+    attempt = Attempt(job.prompt, job.options, limit, job.model.output.stop_ids, seed, job.tags)
     reply = Reply(job)
     async with engine.stream(attempt) as stream:
         while not (stream.finish or reply.stopped):

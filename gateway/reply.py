@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gateway.errors import WorkerError
 from gateway.model import Job
-from parsers.events import Event, Finish, FinishReason, Logprob, Text
+from parsers.events import Event, Finish, FinishReason, Logprob, Recovery, Text
 from parsers.stops import StopStrings
 from renderers.conversation import Channel
 
@@ -51,14 +51,18 @@ class Reply:
         if self._stops and self.stopped:
             reason: FinishReason = "tool_calls" if self.parser.calls else "stop"
             events.append(Finish(reason, self._stops.matched))
-        elif self._stops and self._stops.held:
-            events.insert(-1, self._text(self._stops.held))
         return events
 
     def _filter(self, events: list[Event]) -> list[Event]:
         kept: list[Event] = []
         for event in events:
             if not isinstance(event, Text):
+                if (
+                    self._stops
+                    and not isinstance(event, Recovery)
+                    and (held := self._stops.release())
+                ):
+                    kept.append(self._text(held))
                 kept.append(event)
                 continue
             self._place(event.text)

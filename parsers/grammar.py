@@ -20,6 +20,12 @@ class FreeText(Struct, frozen=True):
     excluded: tuple[int, ...]
 
 
+class TextUntil(Struct, frozen=True):
+    """Any text, then `end`."""
+
+    end: str
+
+
 class Constant(Struct, frozen=True):
     text: str
 
@@ -45,7 +51,7 @@ class Repeat(Struct, frozen=True):
     times: Literal["?", "*", "+"]
 
 
-Node = Token | FreeText | Constant | Regex | JsonValue | Series | Choice | Repeat
+Node = Token | FreeText | TextUntil | Constant | Regex | JsonValue | Series | Choice | Repeat
 
 
 class Grammar(Struct, frozen=True):

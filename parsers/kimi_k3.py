@@ -9,9 +9,9 @@ import re
 from enum import Enum
 
 from parsers.arguments import JSON_SPACE, ObjectWriter, as_json, escape
-from parsers.constrained_json import ConstrainedJson
 from parsers.events import Reasoning, Text
 from parsers.grammar import Grammar
+from parsers.json_text import JsonText
 from parsers.kimi_k3_grammar import KimiK3Grammars
 from parsers.machine import Parser
 from renderers.conversation import Channel, Conversation
@@ -44,7 +44,7 @@ TAGS: dict[str, tuple[tuple[State, ...], tuple[State, ...], State]] = {
 }  # fmt: skip
 
 _CHANNELS = {THINK: Channel.REASONING, RESPONSE: Channel.CONTENT, GAP: Channel.CONTENT}
-_NAME = re.compile(r"/?[A-Za-z]*")
+_NAME = re.compile(r"[A-Za-z]*")
 _ATTRIBUTE = re.compile(r'(?<![\w-])([\w-]++)="([^"]*+)"')
 
 
@@ -132,7 +132,7 @@ class KimiK3Parser(Parser):
 
     def _on_tag(self, header: str) -> None:
         slash = "/" if self._opener == self._close_id else ""
-        name = "" if header.startswith("/") else next(_NAME.finditer(header))[0]
+        name = next(_NAME.finditer(header))[0]
         tag, state = slash + name.lower(), self._state
         well_formed, also_taken, target = TAGS.get(tag, ((), (), state))
         if state not in well_formed:
@@ -169,7 +169,7 @@ class KimiK3Parser(Parser):
         self._state, self.channel = state, _CHANNELS.get(state)
         self._held.clear()
         constrained = state is RESPONSE and self._grammar and self._grammar.json_content
-        self._json = ConstrainedJson() if constrained else None
+        self._json = JsonText() if constrained else None
 
     def _open_call(self, attributes: dict[str, str]) -> None:
         self._tool = attributes.get("tool", "")
@@ -185,7 +185,7 @@ class KimiK3Parser(Parser):
         if self._is_string:
             self._add_arguments(call.key(self._key or "") + '"')
         elif self._grammar and self._tool in self._grammar.json_tools:
-            self._json = ConstrainedJson()
+            self._json = JsonText()
 
     def _rest_of_value(self, call: ObjectWriter) -> str:
         if self._is_string:

@@ -14,8 +14,9 @@ from parsers.grammar import (
     series,
 )
 from parsers.patterns import any_name_but
-from parsers.signature import VALUE_TYPES, FramedArguments, Value, enforce, json_answer
-from renderers.conversation import Channel, Conversation, Tool
+from parsers.schema import Budget
+from parsers.signature import VALUE_TYPES, FramedArguments, Value, demands, enforce
+from renderers.conversation import Channel, Conversation, escape_attribute
 from renderers.tokenizer import Tokenizer
 
 
@@ -29,23 +30,20 @@ class KimiK3Grammars:
         self._any_arguments = Repeat(self._element(header, self._text, "argument"), "*")
 
     def build(self, conversation: Conversation, channel: Channel) -> Grammar | None:
-        tools, forced = conversation.callable_tools(), conversation.forces_call
-        form = conversation.response_format
-        if forced or (conversation.prefill and any(conversation.messages[-1].parts)):
-            form = None  # After prefilled content, a JSON grammar would start a second value.
-        restricted = any(tool.strict for tool in tools) or not conversation.parallel_calls
-        binding = forced or form is not None or bool(tools and restricted)
-        if not binding and conversation.tool_choice != "none":
+        if (wanted := demands(conversation)) is None:
             return None
-
         end = self._close("response")
-        calls, json_tools = self._calls(conversation, tools) if tools else (None, frozenset[str]())
-        if forced:
+        calls, json_tools = (
+            self._calls(conversation, wanted.budget)
+            if wanted.may_call
+            else (None, frozenset[str]())
+        )
+        if wanted.forced:
             body = series(end, calls)
-        elif form is None:
+        elif wanted.json is None:
             body = series(self._text, end, calls and Repeat(calls, "?"))
         else:
-            body = series(json_answer(form), end)
+            body = series(wanted.json, end)
             body = choice((body, series(end, calls))) if calls else body
 
         reasoning = None
@@ -54,32 +52,39 @@ class KimiK3Grammars:
             body = series(self._open(Constant("response")), body)
         answer = series(body, self._close("message"))
         alphabet = (self._text, self._close_id, self._sep_id, self._open_id)
-        return Grammar(reasoning, answer, alphabet, binding, form is not None, json_tools)
+        return Grammar(reasoning, answer, alphabet, wanted.binding, bool(wanted.json), json_tools)
 
-    def _calls(self, conversation: Conversation, tools: list[Tool]) -> tuple[Node, frozenset[str]]:
+    def _calls(self, conversation: Conversation, budget: Budget) -> tuple[Node, frozenset[str]]:
         calls, enforced = {}, set()
-        for tool in tools:
+        for tool in conversation.callable_tools():
             if tool.name in calls:
                 continue
-            slots = enforce(tool, self._slots) if tool.strict or conversation.forces_call else None
+            slots = (
+                enforce(tool, budget, self._slots)
+                if tool.strict or conversation.forces_call
+                else None
+            )
             if slots is not None:
                 enforced.add(tool.name)
-            name = Constant(f'call tool="{_escape(tool.name)}" index="')
+            name = Constant(f'call tool="{escape_attribute(tool.name)}" index="')
             header = series(name, Regex("[1-9][0-9]*"), Constant('"'))
             calls[tool.name] = self._element(header, slots or self._any_arguments, "call")
         body = choice(calls.values())
-        if conversation.parallel_calls and conversation.tool_choice != "named":
+        if conversation.allows_many_calls:
             body = Repeat(body, "+")
         return self._element(Constant("tools"), body, "tools"), frozenset(enforced)
 
-    def _argument(self, key: str | list[str], value: Value) -> Node:
-        header: Node
+    def _argument(self, key: str | list[str], values: list[Value]) -> Node:
         if isinstance(key, str):
-            header = Constant(f'argument key="{_escape(key)}" type="{value.type}"')
-        else:
-            other = any_name_but(map(_escape, key), barred='"<')
-            header = Regex(f'argument key="{other}" type="{value.type}"')
-        return self._element(header, value.body, "argument")
+            headers = (
+                Constant(f'argument key="{escape_attribute(key)}" type="{v.type}"') for v in values
+            )
+            forms = map(series, map(self._open, headers), (value.body for value in values))
+            return series(choice(forms), self._close("argument"))
+        other = any_name_but(map(escape_attribute, key), barred='"<')
+        typed = (series(Constant(f'" type="{v.type}"'), self._sep_id, v.body) for v in values)
+        opening = series(self._open_id, Constant('argument key="'), Regex(other))
+        return series(opening, choice(typed), self._close("argument"))
 
     def _element(self, header: Node, body: Node, tag: str) -> Node:
         return series(self._open(header), body, self._close(tag))
@@ -89,7 +94,3 @@ class KimiK3Grammars:
 
     def _close(self, tag: str) -> Node:
         return series(self._close_id, Constant(tag), self._sep_id)
-
-
-def _escape(value: str) -> str:
-    return value.replace("&", "&amp;").replace('"', "&quot;")

@@ -5,14 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+import regex
+
 from parsers.grammar import FreeText, Node, Regex, choice, series
 from renderers.conversation import Json
 
+LONGEST_PATTERN = 4096
+LONGEST_COUNT = 256  # In a pattern, whose classes are narrow and so quicker to compile.
 LONGEST_BOUND = 64  # xgrammar compiles a counted repeat in about 25 ms for each character.
 
 _ESCAPE = r"\\(?:[dDsSwWnrtf]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[^0-9A-Za-z])"
 _ATOM = rf"{_ESCAPE}|\[(?:{_ESCAPE}|[^\\\]])++\]|[^\\\[(){{}}|*+?^$]"
-_OPERATOR = r"\((?:\?:|(?!\?))|[)|]|(?:[*+?]|\{\d+(?:,\d*)?\})\??(?!\+)"
+_OPERATOR = r"\((?:\?:|(?!\?))|[)|]|(?:[*+?]|\{\d{1,6}(?:,\d{0,6})?\})\??(?!\+)"
 # The syntax that JSON Schema, Python and xgrammar share: no lookaround, flags or references.
 _PIECE = re.compile(rf"(?P<atom>{_ATOM})|{_OPERATOR}|(?P<anchor>[$^])")
 
@@ -30,15 +34,16 @@ _FORMATS = {
 
 def _pieces(pattern: str) -> list[re.Match[str]] | None:
     """The pattern's atoms, operators and anchors, or None if it uses any other syntax."""
+    if len(pattern) > LONGEST_PATTERN:
+        return None
     pieces, at = [], 0
     while piece := _PIECE.match(pattern, at):
         pieces.append(piece)
         at = piece.end()
     try:
-        re.compile(pattern, re.ASCII)
-    except (re.error, OverflowError, RecursionError):
+        return pieces if at == len(pattern) and regex.compile(pattern, regex.ASCII) else None
+    except (regex.error, RecursionError):
         return None
-    return pieces if at == len(pattern) else None
 
 
 def anchored(pattern: str) -> str | None:
@@ -74,12 +79,13 @@ def _raw_pattern(pattern: str) -> str | None:
     anchors = [piece.start() for piece in pieces if piece["anchor"]]
     if anchors != [0, len(pattern) - 1] or pattern[0] + pattern[-1] != "^$" or _forks(pieces):
         return None
-    if any(piece["atom"] and re.fullmatch(piece[0], "<") for piece in pieces):
+    if any(piece["atom"] and regex.fullmatch(piece[0], "<") for piece in pieces):
         return None
-    return pattern[1:-1] or None
+    counts = (n for piece in pieces if piece[0][0] == "{" for n in re.findall(r"\d+", piece[0]))
+    return None if any(int(count) > LONGEST_COUNT for count in counts) else pattern[1:-1] or None
 
 
-def raw_string(schema: Json, text: FreeText) -> Node:
+def raw_string(schema: Json, text: FreeText, counts_lengths: bool) -> Node:
     """A string that is written bare, up to a control token.
 
     A regex matches bytes, so one that admits `<|…` would take the closing token for text, and one
@@ -88,6 +94,8 @@ def raw_string(schema: Json, text: FreeText) -> Node:
     exact = _raw_pattern(schema["pattern"]) if "pattern" in schema else None
     if exact := exact or _FORMATS.get(schema.get("format", "")):
         return Regex(exact)
+    if not counts_lengths:
+        return text
     least = min(schema.get("minLength", 0), LONGEST_BOUND)
     most = schema.get("maxLength", LONGEST_BOUND + 1)
     if most > LONGEST_BOUND:
@@ -102,19 +110,33 @@ def raw_string(schema: Json, text: FreeText) -> Node:
 
 def any_name_but(names: Iterable[str], barred: str) -> str:
     """A regex, without lookaround, for each non-empty string but `names` with none of `barred`."""
-    others = f"[^{_escaped(barred)}]"
+
+    def leaving(suffixes: set[str]) -> str:
+        """Follows the names up to, and including, the first character that is in none of them."""
+        steps = _by_first(suffixes)
+        branches = [_escaped(first) + leaving(rest) for first, rest in steps.items()]
+        other = _escaped(barred + "".join(steps))
+        return f"({'|'.join([f'[^{other}]', *branches])})"
+
+    def stopping(suffixes: set[str]) -> list[str]:
+        """Follows the names, and stops short of each."""
+        branches = []
+        for first, rest in _by_first(suffixes).items():
+            further = "|".join(stopping(rest))
+            if further or "" not in rest:
+                optional = "" if "" in rest else "?"
+                branches.append(_escaped(first) + (further and f"({further}){optional}"))
+        return branches
+
     taken = set(names)
-    following: dict[str, set[str]] = {"": set()}
-    for name in taken:
-        for length in range(len(name) + 1):
-            following.setdefault(name[:length], set()).update(name[length : length + 1])
-    branches = []
-    for prefix, characters in sorted(following.items()):
-        # Leave the names' tree after this prefix, or end here if no name does.
-        leave = f"[^{_escaped(barred + ''.join(sorted(characters)))}]{others}*"
-        may_end = prefix and prefix not in taken
-        branches.append(_escaped(prefix) + (f"({leave})?" if may_end else leave))
-    return f"({'|'.join(branches)})"
+    return f"({'|'.join([f'{leaving(taken)}[^{_escaped(barred)}]*', *stopping(taken)])})"
+
+
+def _by_first(texts: set[str]) -> dict[str, set[str]]:
+    groups: dict[str, set[str]] = {}
+    for text in sorted(filter(None, texts)):
+        groups.setdefault(text[0], set()).add(text[1:])
+    return groups
 
 
 def _escaped(text: str) -> str:

@@ -8,24 +8,34 @@ reason. Any other schema loses that part alone.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
 from parsers.patterns import anchored
-from renderers.conversation import Json
+from parsers.schema_algebra import (
+    LOWER_BOUNDS,
+    TYPES,
+    UPPER_BOUNDS,
+    SchemaError,
+    intersect,
+    split_by_type,
+    types_of,
+)
+from renderers.conversation import ConversationError, Json
 
 MAX_DEPTH = 48
-# References can make a small schema huge, so the work on one is limited by its size in bytes.
-FREE_STEPS, STEPS_PER_BYTE, MAX_STEPS = 5_000, 4, 500_000
+# References and unions can make a small schema huge, so a grammar is charged for its bytes.
+BYTES_PER_SCHEMA, BYTES_PER_REQUEST = 2 << 20, 16 << 20
+_BYTES_PER_PART = 64
 
-TYPES = ("string", "number", "integer", "boolean", "null", "object", "array")
-_KINDS = {str: "string", float: "number", int: "integer", bool: "boolean", dict: "object"}
+_NESTING = frozenset(
+    {"properties", "patternProperties", "additionalProperties", "propertyNames", "items"}
+    | {"prefixItems", "allOf", "anyOf", "oneOf"}
+)
 _COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf")
-_LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
-_UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _UNENFORCEABLE = frozenset(
     {"not", "if", "contains", "uniqueItems", "dependentRequired", "dependentSchemas"}
     | {"dependencies", "$dynamicRef", "$recursiveRef"}
@@ -59,31 +69,30 @@ _WELL_FORMED: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("allOf", "anyOf", "oneOf", "prefixItems"), _is_schemas),
     **dict.fromkeys(("properties", "patternProperties"), _is_schema_map),
     **dict.fromkeys(("items", "additionalProperties", "propertyNames"), _is_schema),
-    **dict.fromkeys(_LOWER_BOUNDS[:2] + _UPPER_BOUNDS[:2], lambda v: type(v) in (int, float)),
-    **dict.fromkeys(_LOWER_BOUNDS[2:] + _UPPER_BOUNDS[2:], lambda v: type(v) is int and v >= 0),
+    **dict.fromkeys(LOWER_BOUNDS[:2] + UPPER_BOUNDS[:2], lambda v: type(v) in (int, float)),
+    **dict.fromkeys(LOWER_BOUNDS[2:] + UPPER_BOUNDS[2:], lambda v: type(v) is int and v >= 0),
 }
 
 
-class SchemaError(ValueError):
-    """The message says what cannot be enforced."""
+class Budget:
+    """What is left for all of one request's schemas."""
 
-
-def kind_of(value: object) -> str:
-    return "null" if value is None else _KINDS.get(type(value), "array")
+    def __init__(self) -> None:
+        self.left = BYTES_PER_REQUEST
 
 
 class Schema:
     """One schema document. Its methods take any part of it, and follow its references."""
 
-    def __init__(self, root: Json, strict: bool) -> None:
+    def __init__(self, root: Json, strict: bool, budget: Budget | None = None) -> None:
         self.root = root
         self._strict = strict
-        size = len(msgspec.json.encode(root))
-        self._steps_left = min(MAX_STEPS, FREE_STEPS + STEPS_PER_BYTE * size)
+        self._budget = budget or Budget()
+        self._left = BYTES_PER_SCHEMA
 
     def branches(self, node: Json | bool) -> list[Json]:
         """What `node` allows, as schemas with no combinator at the top and at most one type."""
-        return [typed for flat in self._flatten(node, ()) for typed in _split_by_type(flat)]
+        return [typed for flat in self._flatten(node, ()) for typed in split_by_type(flat)]
 
     def portable(self, node: Json | bool) -> Json:
         """`node` as a document of its own, with the definitions that it needs."""
@@ -103,7 +112,15 @@ class Schema:
             raise SchemaError("a part of it allows no value")
         schema = self._checked(node, depth)
         constraints = schema.keys() & _WELL_FORMED.keys()
-        if "allOf" in schema or (len(constraints) > 1 and constraints.intersection(_COMBINATORS)):
+        # Engines ignore what stands beside a combinator or a list of values.
+        beside = len(constraints) > 1 and constraints.intersection(_COMBINATORS)
+        listed = constraints & {"enum", "const"} and len(constraints - {"type"}) > 1
+        if (
+            beside
+            or listed
+            or "allOf" in schema
+            or False in (*schema.get("anyOf", ()), *schema.get("oneOf", ()))
+        ):
             return definitions.refer(node, merge=True)
         if "$ref" in schema:
             reference = schema["$ref"]
@@ -136,14 +153,14 @@ class Schema:
         groups += [[self._resolve(schema["$ref"])]] if "$ref" in schema else []
         for group in groups:
             options = [flat for part in group for flat in self._flatten(part, path)]
-            self._spend(len(found) * len(options))
-            both = (_intersect(first, second) for first in found for second in options)
+            self.spend(len(found) * len(options) * _BYTES_PER_PART)
+            both = (intersect(first, second, self.give_up) for first in found for second in options)
             found = [merged for merged in both if merged is not None]
         return found
 
     def _checked(self, node: Json | bool, depth: int) -> Json:
         """A shallow copy of `node` with only what engines take."""
-        self._spend(1)
+        self.spend(_BYTES_PER_PART)
         if depth > MAX_DEPTH:
             raise SchemaError(f"it nests more than {MAX_DEPTH} deep")
         if isinstance(node, bool):
@@ -152,21 +169,22 @@ class Schema:
         for key, value in _modernized(node).items():
             if key in _UNENFORCEABLE:
                 if value is not False:
-                    self._give_up(f"no grammar can express {key!r}")
+                    self.give_up(f"no grammar can express {key!r}")
             elif key in _WELL_FORMED and not _WELL_FORMED[key](value):
                 if value is not None:
-                    self._give_up(f"{key!r} has an invalid value")
+                    self.give_up(f"{key!r} has an invalid value")
             elif key == "pattern":
+                self.spend(len(value) * _BYTES_PER_PART)
                 if pattern := anchored(value):
                     schema[key] = pattern
                 else:
-                    self._give_up(f"no grammar can express the pattern {value!r}")
+                    self.give_up(f"no grammar can express the pattern {value!r}")
             elif key not in ("$defs", "definitions"):
                 schema[key] = value
-                self._spend(len(value) // 32 if isinstance(value, str | list | dict) else 0)
-        for lower, upper in zip(_LOWER_BOUNDS, _UPPER_BOUNDS, strict=True):
+                self.spend(0 if key in _NESTING else len(msgspec.json.encode(value)))
+        for lower, upper in zip(LOWER_BOUNDS, UPPER_BOUNDS, strict=True):
             if schema.get(lower, -math.inf) > schema.get(upper, math.inf):
-                self._give_up(f"{lower!r} is above {upper!r}")
+                self.give_up(f"no value fits between {lower!r} and {upper!r}")
                 del schema[lower], schema[upper]
         return _whole_bounds(schema)
 
@@ -176,22 +194,28 @@ class Schema:
         target: Any = self.root if start == "#" else None
         for step in steps:
             if isinstance(target, list):
-                target = {str(index): item for index, item in enumerate(target)}
+                is_index = step.isdecimal() and len(step) < 9 and int(step) < len(target)
+                target = target[int(step)] if is_index else None
+                continue
             name = step.replace("~1", "/").replace("~0", "~")
             target = target.get(name) if isinstance(target, dict) else None
         if isinstance(target, dict | bool):
             return target
-        self._give_up(f"the reference {reference!r} does not point into the schema")
+        self.give_up(f"the reference {reference!r} does not point into the schema")
         return True
 
-    def _give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
         if self._strict:
             raise SchemaError(reason)
 
-    def _spend(self, steps: int) -> None:
-        self._steps_left -= steps
-        if self._steps_left < 0:
-            raise SchemaError("its references and unions expand to too many parts")
+    def spend(self, size: int) -> None:
+        self._left -= size
+        self._budget.left -= size
+        if self._budget.left < 0:
+            limit = f"{BYTES_PER_REQUEST >> 20} MB"
+            raise ConversationError(f"The schemas make a grammar of over {limit}. Send fewer.")
+        if self._left < 0:
+            raise SchemaError(f"it expands to more than {BYTES_PER_SCHEMA >> 20} MB")
 
 
 class _Definitions:
@@ -232,6 +256,9 @@ def _modernized(node: Json) -> Json:
             schema[exclusive] = schema.pop(bound, None)
     if schema.get("nullable") is True and isinstance(schema.get("type"), str):
         schema["type"] = [schema["type"], "null"]
+    for count in LOWER_BOUNDS[2:] + UPPER_BOUNDS[2:]:
+        if isinstance(schema.get(count), float) and schema[count].is_integer():
+            schema[count] = int(schema[count])
     if isinstance(schema.get("required"), bool):
         del schema["required"]
     return schema
@@ -239,69 +266,9 @@ def _modernized(node: Json) -> Json:
 
 def _whole_bounds(schema: Json) -> Json:
     """xgrammar wants an integer's bounds whole, and within 64 bits."""
-    if "integer" in _types(schema) and "number" not in _types(schema):
+    if "integer" in types_of(schema) and "number" not in types_of(schema):
         roundings = (math.ceil, math.floor, math.floor, math.ceil)
-        for key, rounded in zip(_LOWER_BOUNDS[:2] + _UPPER_BOUNDS[:2], roundings, strict=True):
+        for key, rounded in zip(LOWER_BOUNDS[:2] + UPPER_BOUNDS[:2], roundings, strict=True):
             if key in schema:
                 schema[key] = max(-(2**63) + 1, min(2**63 - 1, rounded(schema[key])))
     return schema
-
-
-def _types(schema: Json) -> list[str]:
-    named = schema.get("type", [])
-    return [named] if isinstance(named, str) else named
-
-
-def _fits(kind: str, types: list[str]) -> bool:
-    return not types or kind in types or (kind == "integer" and "number" in types)
-
-
-def _split_by_type(schema: Json) -> Iterator[Json]:
-    types = _types(schema)
-    if "const" in schema or "enum" in schema:
-        by_kind: dict[str, list[Any]] = {}
-        for value in [schema["const"]] if "const" in schema else schema["enum"]:
-            whole = isinstance(value, float) and value.is_integer()
-            if _fits("integer" if whole else kind_of(value), types):
-                by_kind.setdefault(kind_of(value), []).append(value)
-        yield from ({"type": kind, "enum": values} for kind, values in by_kind.items())
-    elif types:
-        yield from (schema | {"type": name} for name in dict.fromkeys(types))
-    elif schema.keys() & {"properties", "required", "additionalProperties"}:
-        yield schema | {"type": "object"}
-    elif schema.keys() & {"items", "prefixItems"}:
-        yield schema | {"type": "array"}
-    else:
-        yield schema
-
-
-def _intersect(first: Json, second: Json) -> Json | None:
-    """A schema for the values that fit both, or None if there are plainly none."""
-    merged = first | second
-    for key in first.keys() & second.keys():
-        ours, theirs = first[key], second[key]
-        if key == "type":
-            sides = _types(first), _types(second)
-            merged[key] = [name for name in TYPES if all(_fits(name, side) for side in sides)]
-        elif key == "enum":
-            allowed = set(map(repr, theirs))
-            merged[key] = [value for value in ours if repr(value) in allowed]
-        elif key == "required":
-            merged[key] = list(dict.fromkeys(ours + theirs))
-        elif key == "properties":
-            merged[key] = ours | {n: _both(ours.get(n, True), part) for n, part in theirs.items()}
-        elif key in ("items", "additionalProperties"):
-            merged[key] = _both(ours, theirs)
-        elif key in _LOWER_BOUNDS or key in _UPPER_BOUNDS:
-            merged[key] = (max if key in _LOWER_BOUNDS else min)(ours, theirs)
-        if (key in ("type", "enum") and not merged[key]) or (key == "const" and ours != theirs):
-            return None
-    return merged
-
-
-def _both(first: Json | bool, second: Json | bool) -> Json | bool:
-    if first is False or second is False:
-        return False
-    if first is True or second is True or first is second:
-        return second if first is True else first
-    return {"allOf": [first, second]}

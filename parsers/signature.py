@@ -1,4 +1,4 @@
-"""A function's parameters, for formats that write each argument in a frame of its own."""
+"""What a request demands of a reply, and the grammar of arguments that each have a frame."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ from parsers.grammar import (
     series,
 )
 from parsers.patterns import raw_string
-from parsers.schema import Schema, SchemaError, properties
-from renderers.conversation import ConversationError, Json, ResponseFormat, Tool
+from parsers.schema import Budget, Schema, properties
+from parsers.schema_algebra import SchemaError
+from renderers.conversation import Conversation, ConversationError, Json, ResponseFormat, Tool
 
 T = TypeVar("T")
 VALUE_TYPES = ("string", "number", "boolean", "null", "object", "array")
-_LONGEST_KEY = 256  # The regex for "any other key" grows with the square of this.
+_LONGEST_KEY = 128  # The regex for "any other key" nests this deep.
+_FRAME_BYTES, _BYTES_PER_TAKEN_CHARACTER = 400, 32
 _NO_PARAMETERS: Json = {"type": "object", "additionalProperties": False}
 
 
@@ -31,25 +33,51 @@ class Value(NamedTuple):
     body: Node
 
 
-Frame = Callable[[str | list[str], Value], Node]
-"""Frames a value under its key or, given a list of keys, under any other key."""
+Frame = Callable[[str | list[str], list[Value]], Node]
+"""Frames any one of the values under its key or, given a list of keys, under any other key."""
 
 
-def enforce(tool: Tool, build: Callable[[Schema], T]) -> T | None:
+class Demands(NamedTuple):
+    """What a request asks of the reply, in any format."""
+
+    may_call: bool
+    forced: bool
+    json: Node | None  # The answer, if it must be JSON.
+    budget: Budget
+    binding: bool  # False under the choice `none` alone, as parsers drop calls anyway.
+
+
+def demands(conversation: Conversation) -> Demands | None:
+    """None if the reply is free."""
+    tools, forced = conversation.callable_tools(), conversation.forces_call
+    form = conversation.response_format
+    if forced or conversation.prefills_content:
+        form = None  # After prefilled content, a JSON grammar would start a second value.
+    restricted = any(tool.strict for tool in tools) or not conversation.parallel_calls
+    binding = forced or form is not None or bool(tools and restricted)
+    if not binding and conversation.tool_choice != "none":
+        return None
+    budget = Budget()
+    return Demands(
+        bool(tools), forced, _json_answer(form, budget) if form else None, budget, binding
+    )
+
+
+def enforce(tool: Tool, budget: Budget, build: Callable[[Schema], T]) -> T | None:
     """What `build` makes of the tool's schema; None if it fails and the tool is not strict."""
     root = _NO_PARAMETERS if tool.parameters is None else tool.parameters
     try:
-        return build(Schema(root, tool.strict))
+        return build(Schema(root, tool.strict, budget))
     except SchemaError as error:
         if tool.strict:
             raise _refusal(f"the function {tool.name!r}", error, "tools") from None
         return None
 
 
-def json_answer(form: ResponseFormat) -> Node:
+def _json_answer(form: ResponseFormat, budget: Budget) -> Node:
     if form.schema is not None:
         try:
-            return JsonValue(Schema(form.schema, form.strict).portable(form.schema))
+            return JsonValue(Schema(form.schema, form.strict, budget).portable(form.schema))
         except SchemaError as error:
             if form.strict:
                 raise _refusal(f"the format {form.name!r}", error, "response_format") from None
@@ -64,7 +92,8 @@ def _refusal(subject: str, error: SchemaError, param: str) -> ConversationError:
 class FramedArguments:
     """Builds the grammar of a call's arguments: one slot for each property, in schema order."""
 
-    def __init__(self, text: FreeText, frame: Frame) -> None:
+    def __init__(self, text: FreeText, frame: Frame, counts_lengths: bool = True) -> None:
+        self._counts_lengths = counts_lengths
         self._text = text
         self._frame = frame
 
@@ -79,28 +108,34 @@ class FramedArguments:
         required = set(shape.get("required", ()))
         slots = []
         for key, part in named.items():
-            if forms := [self._frame(key, value) for value in self._values(schema, part)]:
-                slots.append(choice(forms) if key in required else Repeat(choice(forms), "?"))
+            if values := self._values(schema, part):
+                slot = self._frame(key, values)
+                slots.append(slot if key in required else Repeat(slot, "?"))
             elif key in required:
                 raise SchemaError(f"the required property {key!r} allows no value")
         # As in xgrammar's JSON, an object that names its properties is closed unless it says not.
-        others = self._values(schema, shape.get("additionalProperties", not named))
-        if others and "patternProperties" not in shape:
+        other_parts = [shape.get("additionalProperties", not named)]
+        if "patternProperties" in shape:
+            schema.give_up("no grammar can express 'patternProperties' among a call's arguments")
+            other_parts += shape["patternProperties"].values()
+        if others := [value for part in other_parts for value in self._values(schema, part)]:
             taken = list(shape.get("properties", {}) | named)
             if any(len(key) > _LONGEST_KEY for key in taken):
                 raise SchemaError(f"a property's name is over {_LONGEST_KEY} characters long")
-            slots.append(Repeat(choice(self._frame(taken, value) for value in others), "*"))
+            schema.spend(sum(map(len, taken)) * _BYTES_PER_TAKEN_CHARACTER)
+            slots.append(Repeat(self._frame(taken, others), "*"))
         return series(*slots)
 
     def _values(self, schema: Schema, node: Json | bool) -> list[Value]:
         values = []
         for branch in schema.branches(node):
             for kind in [branch["type"]] if "type" in branch else VALUE_TYPES:
+                schema.spend(_FRAME_BYTES + 40 * len(branch.get("enum", ())))
                 if kind != "string":
                     body: Node = JsonValue(schema.portable(branch | {"type": kind}))
                 elif "enum" in branch:
                     body = choice(Constant(text) for text in branch["enum"])
                 else:
-                    body = raw_string(branch, self._text)
+                    body = raw_string(branch, self._text, self._counts_lengths)
                 values.append(Value("number" if kind == "integer" else kind, body))
         return values

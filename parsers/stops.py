@@ -2,32 +2,44 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 
 class StopStrings:
     def __init__(self, stops: Sequence[str]) -> None:
-        self._stops = stops
-        self.held = ""
-        """The end of the text so far, kept back because a stop string may begin with it."""
+        self._sorted = sorted(stops)
+        self._firsts = {stop[0] for stop in stops}
+        self._by_last: dict[str, list[str]] = {}
+        for stop in stops:
+            self._by_last.setdefault(stop[-1], []).append(stop)
+        self._held = ""  # The end of the text so far, if a stop string may begin with it.
         self.matched: str | None = None
 
-    def feed(self, text: str) -> str:
+    def feed(self, piece: str) -> str:
         """The text that is now known to come before any stop string."""
-        text = self.held + text
-        matches = [(at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]
+        old, text = len(self._held), self._held + piece
+        matches = [
+            (at, stop)
+            for last in self._by_last.keys() & set(piece)  # A new match ends in the new piece.
+            for stop in self._by_last[last]
+            if (at := text.find(stop, max(0, old + 1 - len(stop)))) >= 0
+        ]
         if matches:
             end, self.matched = min(matches)
-            self.held = ""
+            self._held = ""
         else:
-            end = min(_partial_match(text, stop) for stop in self._stops)
-            self.held = text[end:]
+            end = next((at for at in range(len(text)) if self._begins_one(text, at)), len(text))
+            self._held = text[end:]
         return text[:end]
 
+    def release(self) -> str:
+        """What was held, now that nothing can follow it."""
+        held, self._held = self._held, ""
+        return held
 
-def _partial_match(text: str, stop: str) -> int:
-    """Where the longest end of `text` that begins `stop` starts."""
-    at = text.find(stop[0], max(0, len(text) - len(stop) + 1))
-    while at >= 0 and not stop.startswith(text[at:]):
-        at = text.find(stop[0], at + 1)
-    return at if at >= 0 else len(text)
+    def _begins_one(self, text: str, at: int) -> bool:
+        if text[at] not in self._firsts:
+            return False
+        place = bisect_left(self._sorted, text[at:])
+        return place < len(self._sorted) and self._sorted[place].startswith(text[at:])

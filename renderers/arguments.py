@@ -6,7 +6,7 @@ import json
 import re
 from typing import NamedTuple
 
-from renderers.conversation import Json
+from renderers.conversation import Json, json_type
 
 _SPACE = r"[ \t\n\r]*"
 _OPENING = re.compile(rf"{_SPACE}\{{{_SPACE}")
@@ -14,15 +14,6 @@ _COLON = re.compile(rf"{_SPACE}:{_SPACE}")
 _SEPARATOR = re.compile(rf"{_SPACE}(?:(\}})|,{_SPACE})")
 # Only the extent of a number matters, and Python refuses to convert very long integers.
 _read = json.JSONDecoder(strict=False, parse_int=float).raw_decode
-_TYPES = {
-    str: "string",
-    int: "number",
-    float: "number",
-    bool: "boolean",
-    type(None): "null",
-    dict: "object",
-    list: "array",
-}
 
 
 class Member(NamedTuple):
@@ -34,7 +25,7 @@ class Member(NamedTuple):
 def members(arguments: str | Json) -> list[Member] | None:
     """The members in source order, or None if `arguments` does not start with a JSON object."""
     if isinstance(arguments, dict):
-        return [Member(key, _TYPES[type(value)], _text(value)) for key, value in arguments.items()]
+        return [Member(key, json_type(value), _text(value)) for key, value in arguments.items()]
     try:
         return _scan(arguments) if arguments else []
     except (ValueError, RecursionError):
@@ -56,7 +47,7 @@ def _scan(source: str) -> list[Member]:
         start = _expect(_COLON, source, at).end()
         value, at = _read(source, start)
         text = value if isinstance(value, str) else source[start:at]
-        found.append(Member(key, _TYPES[type(value)], text))
+        found.append(Member(key, json_type(value), text))
         separator = _expect(_SEPARATOR, source, at)
         at, closed = separator.end(), bool(separator[1])
     return found

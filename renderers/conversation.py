@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any, Literal
 
@@ -11,6 +11,18 @@ from msgspec import Struct
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
 ToolChoice = Literal["auto", "none", "required", "named"]
+
+
+_JSON_TYPES = {str: "string", int: "number", float: "number", bool: "boolean", dict: "object"}
+
+
+def json_type(value: object) -> str:
+    """A parsed value's type, in JSON's words."""
+    return "null" if value is None else _JSON_TYPES.get(type(value), "array")
+
+
+def escape_attribute(value: str) -> str:
+    return value.replace("&", "&amp;").replace('"', "&quot;")
 
 
 class ConversationError(ValueError):
@@ -26,6 +38,7 @@ class Channel(Enum):
 
     REASONING = "reasoning"
     CONTENT = "content"
+    UNDECIDED = "undecided"  # The prompt ends at the start of the turn, and the model chooses.
 
 
 class Tool(Struct, frozen=True):
@@ -92,6 +105,21 @@ class Conversation(Struct, frozen=True):
     @property
     def forces_call(self) -> bool:
         return self.tool_choice in ("required", "named")
+
+    @property
+    def allows_many_calls(self) -> bool:
+        return self.parallel_calls and self.tool_choice != "named"
+
+    def effort_among(self, levels: Mapping[str, str]) -> str | None:
+        """The model's own word for the effort, given a map from clients' words."""
+        if self.effort is not None and self.effort not in levels:
+            message = f"Unknown effort {self.effort!r}. Use one of {', '.join(levels)}."
+            raise ConversationError(message, "reasoning_effort")
+        return None if self.effort is None else levels[self.effort]
+
+    @property
+    def prefills_content(self) -> bool:
+        return self.prefill and any(self.messages[-1].parts)
 
     def declared_tools(self) -> list[Tool]:
         """The request's tools, then those that messages add."""

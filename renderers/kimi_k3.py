@@ -9,7 +9,15 @@ from functools import cache
 from itertools import groupby
 
 from renderers.arguments import members
-from renderers.conversation import Call, Channel, Conversation, ConversationError, Message, Tool
+from renderers.conversation import (
+    Call,
+    Channel,
+    Conversation,
+    ConversationError,
+    Message,
+    Tool,
+    escape_attribute,
+)
 from renderers.prompt import Block, Prompt, PromptEncoder
 
 # The model was trained on these exact words.
@@ -70,7 +78,8 @@ class KimiK3Renderer:
         if conversation.tools:
             blocks.append(self._declaration(_TOOLS, conversation.tools))
         if thinking:
-            blocks.append(self._directive("thinking-effort", _effort(conversation.effort)))
+            effort = conversation.effort_among(_EFFORTS) or "max"
+            blocks.append(self._directive("thinking-effort", _EFFORT.format(effort)))
         blocks += self._history(history, thinking)
         if body := _TOOL_CHOICES.get(conversation.tool_choice):
             blocks.append(self._directive("tool-choice", body))
@@ -148,8 +157,7 @@ class KimiK3Renderer:
         word = self._word
         block: Block = (self._open_id, *word(tag))
         for name, value in attributes.items():
-            escaped = value.replace("&", "&amp;").replace('"', "&quot;")
-            block += (*word(f" {name}"), *word('="'), escaped, *word('"'))
+            block += (*word(f" {name}"), *word('="'), escape_attribute(value), *word('"'))
         return (*block, self._sep_id)
 
     def _close(self, tag: str) -> Block:
@@ -159,15 +167,6 @@ class KimiK3Renderer:
 def _fenced(value: object) -> str:
     text = json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
     return f"```json\n{text}\n```"
-
-
-def _effort(effort: str | None) -> str:
-    level = "max" if effort is None else _EFFORTS.get(effort)
-    if level is None:
-        raise ConversationError(
-            f"Unknown effort {effort!r}. Use one of {', '.join(_EFFORTS)}.", "reasoning_effort"
-        )
-    return _EFFORT.format(level)
 
 
 def _name_results(

@@ -40,10 +40,19 @@ _TO_LATIN_1 = {0x100 + rank: byte for rank, byte in enumerate(_UNPRINTABLE)}
 
 class _AddedToken(msgspec.Struct):
     content: str
+    id: int = 0
+    special: bool = True
+    lstrip: bool = False
+    rstrip: bool = False
 
 
 class _Config(msgspec.Struct):
-    added_tokens_decoder: dict[str, _AddedToken]
+    added_tokens_decoder: dict[int, _AddedToken]
+
+
+class _Described(msgspec.Struct):
+    decoder: msgspec.Raw
+    added_tokens: list[_AddedToken] = []
 
 
 class TokenBytes(dict[int, bytes]):
@@ -64,28 +73,51 @@ class TokenBytes(dict[int, bytes]):
 class Tokenizer:
     """Encodes text as ordinary tokens, whatever it spells. Control tokens go by id alone."""
 
-    def __init__(self, backend: fastokens.Tokenizer, controls: Mapping[int, str]) -> None:
+    def __init__(
+        self, backend: fastokens.Tokenizer, added: Mapping[int, _AddedToken], cuts: bool
+    ) -> None:
         self._backend = backend
-        self.controls = controls
-        self.control_ids = {spelling: token for token, spelling in controls.items()}
-        self.bytes = TokenBytes(backend, controls)
-        self.size: int = max(backend.vocab_size, max(controls, default=0) + 1)
+        self._cuts = cuts
+        self.controls = {token: entry.content for token, entry in added.items()}
+        """Every added token, whatever its flags."""
+        self.special = {token for token, entry in added.items() if entry.special}
+        self.control_ids = {spelling: token for token, spelling in self.controls.items()}
+        self.bytes = TokenBytes(backend, self.controls)
+        self.size: int = max(backend.vocab_size, max(added, default=0) + 1)
         self.encode("warm up")  # The backend builds its tables on first use.
 
     @classmethod
-    def from_tiktoken(cls, folder: Path) -> Tokenizer:
-        """Read Kimi's `tiktoken.model`, and the names of the reserved ids that follow it."""
-        config = msgspec.convert(
-            json.loads((folder / "tokenizer_config.json").read_bytes()), _Config
-        )
+    def from_folder(cls, folder: Path) -> Tokenizer:
+        """Raises OSError or ValueError if there is no tokenizer that we can use exactly."""
+        if (folder / "tiktoken.model").exists():
+            return cls._from_tiktoken(folder)
+        if (folder / "tokenizer.json").exists():
+            return cls._from_json(folder / "tokenizer.json")
+        raise ValueError("it has neither tokenizer.json nor tiktoken.model")
+
+    @classmethod
+    def _from_tiktoken(cls, folder: Path) -> Tokenizer:
+        """Kimi's vocabulary, and the names of the reserved ids that follow it."""
+        config = json.loads((folder / "tokenizer_config.json").read_bytes())
+        named = msgspec.convert(config, _Config, str_keys=True).added_tokens_decoder
         backend = fastokens.Tokenizer.from_tiktoken(str(folder / "tiktoken.model"), KIMI_PATTERN)
         reserved = range(backend.vocab_size, backend.vocab_size + KIMI_RESERVED_IDS)
-        controls = {token: f"<|reserved_token_{token}|>" for token in reserved}
-        for token, entry in config.added_tokens_decoder.items():
-            if int(token) not in reserved:
-                raise ValueError(f"tiktoken.model does not fit the added token {token}")
-            controls[int(token)] = entry.content
-        return cls(backend, controls)
+        if any(token not in reserved for token in named):
+            raise ValueError("tiktoken.model does not fit the ids in tokenizer_config.json")
+        unnamed = {token: _AddedToken(f"<|reserved_token_{token}|>") for token in reserved}
+        return cls(backend, unnamed | named, cuts=True)
+
+    @classmethod
+    def _from_json(cls, path: Path) -> Tokenizer:
+        described = msgspec.json.decode(path.read_bytes(), type=_Described)
+        if b'"ByteLevel"' not in bytes(described.decoder):
+            raise ValueError("its tokenizer is not byte-level BPE, the only kind that is served")
+        for entry in described.added_tokens:
+            # We encode the text between control tokens alone, and never match one in that text.
+            if entry.lstrip or entry.rstrip or not entry.content.strip() or entry.content.isalnum():
+                raise ValueError(f"the added token {entry.content!r} is, or eats, ordinary text")
+        added = {entry.id: entry for entry in described.added_tokens}
+        return cls(fastokens.Tokenizer.from_file(str(path)), added, cuts=False)
 
     def control(self, spelling: str) -> int:
         if spelling not in self.control_ids:
@@ -97,7 +129,7 @@ class Tokenizer:
 
     def encode_in_pieces(self, text: str) -> Iterator[list[int]]:
         """The ids of `text`, a bounded number at a time."""
-        for piece in _cut(text) if len(text) > LONGEST_RUN else (text,):
+        for piece in _cut(text) if self._cuts and len(text) > LONGEST_RUN else (text,):
             try:
                 yield self._backend.encode_ordinary(piece).ids
             except UnicodeEncodeError:

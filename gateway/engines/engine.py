@@ -6,7 +6,7 @@ import asyncio
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
@@ -14,10 +14,10 @@ import aiohttp
 import msgspec
 
 from gateway.engines.connection import Connection
+from gateway.engines.structural_tag import Tags
 from gateway.errors import GatewayError, WorkerError, invalid, too_long
 from gateway.options import Options
 from parsers.events import Logprob
-from parsers.grammar import Grammar
 from renderers.conversation import Json
 from renderers.prompt import Prompt
 
@@ -34,13 +34,28 @@ class Attempt(msgspec.Struct, frozen=True):
     limit: int
     stop_ids: Sequence[int]
     seed: int | None = None
-    grammar: Grammar | None = None
+    tags: Tags | None = None
+
+    def sampling(self, names: Mapping[str, str]) -> Json:
+        """All but the grammar and logprobs, under vLLM's names or the engine's own `names`."""
+        options = self.options
+        values = {
+            **options.sampling,
+            "max_tokens": self.limit,
+            "min_tokens": min(options.min_tokens, self.limit) or None,
+            "stop_token_ids": None if options.ignore_eos else self.stop_ids,
+            "ignore_eos": options.ignore_eos or None,
+            "seed": self.seed,
+            "logit_bias": options.logit_bias or None,
+        }
+        return {names.get(name, name): v for name, v in values.items() if v is not None}
 
 
 class Engine(ABC):
     name: str
     path: str  # Where attempts are posted.
     ready_path: str
+    reports_after_abort = False  # It then sends its usage, which it does not send before.
 
     def __init__(self, connection: Connection, window: int | None) -> None:
         self.connection = connection
@@ -119,7 +134,7 @@ class TokenStream:
         finish, content = self.finish, self._response.content
         self._abort()
         with suppress(aiohttp.ClientError, OSError):  # The reply is whole without it.
-            if not content.at_eof() and (finish or self.cached_tokens is None):
+            if not content.at_eof() and (finish or self._engine.reports_after_abort):
                 async with asyncio.timeout(USAGE_SECONDS):
                     while data := await content.readany():
                         self._take(data)

@@ -5,18 +5,17 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, Self
 
-import httpx
 import msgspec
 from msgspec import Raw, Struct
 
 from gateway.engines.connection import Connection
 from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, refusal
-from gateway.engines.structural_tag import structural_tag
 from gateway.errors import WorkerError
 from parsers.events import Logprob
 from renderers.conversation import Json
 
 _Scored = tuple[float | None, int, Any]  # Logprob, id and text.
+_NAMES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "seed": "sampling_seed"}
 _PROMPT_MARGIN = 6  # Between the longest prompt that it takes and the longest whole sequence.
 
 
@@ -58,27 +57,19 @@ class Sglang(Engine):
     @classmethod
     async def connect(cls, connection: Connection, window: int | None) -> Self:
         # A small KV pool, or slots for draft tokens, leave less room than /v1/models says.
-        with suppress(httpx.HTTPError, ValueError):
-            info = await connection.control.get("/server_info")
+        info = await connection.control.get("/server_info")
+        if info.is_server_error:
+            info.raise_for_status()
+        with suppress(ValueError):
             room = msgspec.json.decode(info.content, type=_Limits).max_req_input_len
             window = min(window or room + _PROMPT_MARGIN, room + _PROMPT_MARGIN)
         return cls(connection, window)
 
     def request(self, attempt: Attempt, request_id: str) -> Json:
         options = attempt.options
-        sampling: Json = {**options.sampling, "max_new_tokens": attempt.limit}
-        if options.ignore_eos:
-            sampling["ignore_eos"] = True
-        else:
-            sampling["stop_token_ids"] = attempt.stop_ids
-        if options.min_tokens:
-            sampling["min_new_tokens"] = min(options.min_tokens, attempt.limit)
-        if attempt.seed is not None:
-            sampling["sampling_seed"] = attempt.seed
-        if options.logit_bias:
-            sampling["logit_bias"] = options.logit_bias
-        if attempt.grammar:  # Without require_reasoning, it applies from the first token.
-            sampling["structural_tag"] = structural_tag(attempt.grammar)
+        sampling = attempt.sampling(_NAMES)
+        if attempt.tags:  # Without require_reasoning, it applies from the first token.
+            sampling["structural_tag"] = attempt.tags.whole
         body: Json = {
             "rid": request_id,
             "input_ids": Raw(attempt.prompt.json),

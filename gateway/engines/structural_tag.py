@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import msgspec
 
 from parsers.grammar import (
@@ -14,6 +16,7 @@ from parsers.grammar import (
     Regex,
     Repeat,
     Series,
+    TextUntil,
     Token,
     series,
 )
@@ -24,6 +27,18 @@ _REPEATS = {"?": "optional", "*": "star", "+": "plus"}
 
 
 _NOTHING = Regex(r"[^\s\S]")
+
+
+class Tags:
+    """A grammar, written once for all of a job's attempts. Each tag is a string, as JSON."""
+
+    def __init__(self, grammar: Grammar) -> None:
+        self.grammar = grammar
+        self.whole = msgspec.Raw(msgspec.json.encode(structural_tag(grammar)))
+
+    @cached_property
+    def after_thinking(self) -> msgspec.Raw:
+        return msgspec.Raw(msgspec.json.encode(structural_tag(self.grammar, with_reasoning=False)))
 
 
 def structural_tag(grammar: Grammar, with_reasoning: bool = True) -> str:
@@ -57,6 +72,9 @@ def _format(node: Node) -> Json:
             return {"type": _REPEATS[node.times], "content": _format(node.item)}
         case FreeText():
             return {"type": "any_tokens", "exclude_tokens": node.excluded}
+        case TextUntil():
+            text = {"type": "any_text", "excludes": []}
+            return {"type": "tag", "begin": "", "content": text, "end": node.end}
         case Regex():
             return {"type": "regex", "pattern": node.pattern}
         case JsonValue():

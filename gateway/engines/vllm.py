@@ -6,12 +6,13 @@ import re
 import secrets
 from typing import Any, Self
 
+import httpx
 import msgspec
 from msgspec import Struct
 
 from gateway.engines.connection import Connection
 from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, refusal
-from gateway.engines.structural_tag import structural_tag
+from gateway.engines.structural_tag import Tags
 from gateway.errors import WorkerError, invalid
 from gateway.options import Options
 from parsers.events import Logprob
@@ -64,6 +65,7 @@ class Vllm(Engine):
     name = "vLLM"
     path = "/inference/v1/generate"
     ready_path = "/health"
+    reports_after_abort = True
     defers_grammars = False
     """The worker has a reasoning parser, and holds grammars back until thinking ends."""
 
@@ -82,20 +84,34 @@ class Vllm(Engine):
     async def _probe_grammars(self) -> Self:
         """Nothing shows the worker's flags, so see whether a grammar beats a bias."""
         favoured = 70
-        options = Options(sampling={"temperature": 0}, logit_bias={favoured: 100})
-        prompt = Prompt(b"[72]", 1, Channel.CONTENT)
-        attempt = Attempt(prompt, options, 1, (), grammar=Grammar(None, Constant("~")))
-        body = msgspec.json.encode(self.request(attempt, "probe-" + secrets.token_hex(8)))
-        headers = {"content-type": "application/json"}
-        reply = await self.connection.control.post(self.path, content=body, headers=headers)
-        self.defers_grammars = bool(re.search(rf'"token_ids": ?\[{favoured}\]', reply.text))
+        try:
+            self.defers_grammars = await self._first_token("~", {favoured: 100}) == favoured
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code != 400:
+                raise
+            # Speculative decoding bars a bias, so see whether two grammars make a difference.
+            self.defers_grammars = await self._first_token("~") == await self._first_token("^")
         return self
+
+    async def _first_token(self, forced: str, bias: dict[int, float] | None = None) -> int | None:
+        options = Options(sampling={"temperature": 0}, logit_bias=bias or {})
+        prompt = Prompt(b"[72]", 1, Channel.CONTENT)
+        attempt = Attempt(prompt, options, 1, (), tags=Tags(Grammar(None, Constant(forced))))
+        body = self.request(attempt, f"probe-{secrets.token_hex(8)}")
+        del body["stream"], body["stream_options"]  # So that a refusal has a status.
+        reply = await self.connection.control.post(
+            self.path,
+            content=msgspec.json.encode(body),
+            headers={"content-type": "application/json"},
+        )
+        found = re.search(r'"token_ids": ?\[(\d+)\]', reply.raise_for_status().text)
+        return int(found[1]) if found else None
 
     def request(self, attempt: Attempt, request_id: str) -> Json:
         body = _common(request_id)
         body["token_ids"] = msgspec.Raw(attempt.prompt.json)
         body["sampling_params"] = self._sampling(attempt) | {"detokenize": False}
-        if attempt.grammar and not self.defers_grammars:
+        if attempt.tags and not self.defers_grammars:
             body["reasoning_ended"] = True  # Our grammar covers the thinking too.
         return body
 
@@ -124,29 +140,19 @@ class Vllm(Engine):
 
     def _sampling(self, attempt: Attempt) -> Json:
         options = attempt.options
-        sampling: Json = {**options.sampling, "max_tokens": attempt.limit}
-        if options.ignore_eos:
-            sampling["ignore_eos"] = True
-        else:
-            sampling["stop_token_ids"] = attempt.stop_ids
-        if options.min_tokens:
-            sampling["min_tokens"] = min(options.min_tokens, attempt.limit)
-        if attempt.seed is not None:
-            sampling["seed"] = attempt.seed
-        if options.logit_bias:
-            sampling["logit_bias"] = options.logit_bias
+        sampling = attempt.sampling({})
         if options.top_logprobs is not None:
             sampling["logprobs"] = options.top_logprobs
-        if attempt.grammar and (tag := self._tag(attempt.grammar)):
+        if attempt.tags and (tag := self._tag(attempt.tags)):
             sampling["structured_outputs"] = {"structural_tag": tag}
         return sampling
 
-    def _tag(self, grammar: Grammar) -> str | None:
+    def _tag(self, tags: Tags) -> msgspec.Raw | None:
         if not self.defers_grammars:
-            return structural_tag(grammar)
-        if grammar.reasoning is not None:
-            return structural_tag(grammar, with_reasoning=False)
-        if grammar.binding:
+            return tags.whole
+        if tags.grammar.reasoning is not None:
+            return tags.after_thinking
+        if tags.grammar.binding:
             raise invalid(
                 "This worker applies grammars only after thinking, so it cannot force a call or "
                 "a format here. Turn thinking on, or start the worker without --reasoning-parser, "
@@ -158,6 +164,7 @@ class Vllm(Engine):
 class VllmCompletions(Vllm):
     name = "vLLM (completions route)"
     path = "/v1/completions"
+    reports_after_abort = False
 
     def request(self, attempt: Attempt, request_id: str) -> Json:
         body = _common(request_id) | self._sampling(attempt)

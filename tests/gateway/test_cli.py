@@ -12,8 +12,8 @@ import httpx
 import pytest
 
 from gateway import cli
+from gateway.choosing import family_named
 from gateway.errors import SetupError
-from gateway.families import family_named
 from gateway.model import Model
 from gateway.server import listen
 from gateway.settings import ModelSettings, Settings

@@ -6,29 +6,41 @@ import random
 import pytest
 
 from tests.support.gateway import CHAT, comparable
-from tests.support.shared import SHARED, captures, cases, needs_shared
+from tests.support.shared import FAMILIES, SHARED, captures, cases, needs_shared
 from tests.support.worker import ENGINES, Script, ScriptedWorker
 
 pytestmark = needs_shared
 K3 = SHARED / "models" / "kimi-k3"
 
 
-async def test_requests_render_to_the_reference_ids(start):
-    gateway = await start(folder=K3)
-    found = cases("kimi-k3", "render")
+@pytest.mark.parametrize("family", FAMILIES)
+async def test_requests_render_to_the_reference_ids(start, family):
+    gateway = await start(folder=SHARED / "models" / family)
+    found, tokenizer = cases(family, "render"), gateway.model.tokenizer
     assert found
     for case in found:
         response = await gateway.post(**case["request"])
         assert response.status_code == case.get("status", 200), (case["id"], response.text)
+        if "status" in case:
+            continue
+        ids = gateway.worker.prompt
+        if family != "kimi-k3":
+            assert tokenizer.decode(ids) == case["prompt_text"], case["id"]
         if "prompt_token_ids" in case:
-            assert gateway.worker.prompt == case["prompt_token_ids"], case["id"]
+            assert ids == case["prompt_token_ids"], case["id"]
+        for spelling, count in case.get("control_token_counts", {}).items():
+            assert ids.count(tokenizer.control(spelling)) == count, case["id"]
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-async def test_outputs_parse_to_the_expected_reply_however_they_are_delivered(start, engine):
-    gateway = await start(ScriptedWorker(engine), folder=K3)
+@pytest.mark.parametrize(
+    ("family", "engine"), [*(("kimi-k3", e) for e in ENGINES[1:]), *((f, "vllm") for f in FAMILIES)]
+)
+async def test_outputs_parse_to_the_expected_reply_however_they_are_delivered(
+    start, family, engine
+):
+    gateway = await start(ScriptedWorker(engine), folder=SHARED / "models" / family)
     draw = random.Random(2)
-    for case in cases("kimi-k3", "parse"):
+    for case in cases(family, "parse"):
         ids, request = case["output_token_ids"], case["request"]
         gateway.worker.script = Script(ids, case["engine_finish"])
         replies = [await gateway.whole(**request), await gateway.streamed(**request)]

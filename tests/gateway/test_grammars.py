@@ -118,9 +118,10 @@ async def test_the_workers_reasoning_parser_is_told_to_stand_aside(gateway):
 
 
 @pytest.mark.parametrize("kind", [{"engine": "vllm-completions"}, {"version": "0.31.1"}])
-async def test_a_reasoning_parser_that_cannot_be_told_owns_the_thinking(start, kind):
+@pytest.mark.parametrize("speculates", [False, True])
+async def test_a_reasoning_parser_that_cannot_be_told_owns_the_thinking(start, kind, speculates):
     worker = ScriptedWorker(**kind)
-    worker.has_reasoning_parser = True
+    worker.has_reasoning_parser, worker.speculates = True, speculates
     gateway = await start(worker)
     await gateway.whole(response_format=FORMAT)
     assert allows(gateway, '⟨response⟩{"city":""}⟨/response⟩⟨/message⟩')
@@ -161,6 +162,16 @@ VALUES = {
         [("a", S), ("123456789", S)],
     ),
     "OpenAPI's nullable": ({"type": S, "nullable": True}, [("null", "null")], [("1", N)]),
+    "keywords beside an enum": (
+        {"enum": [1, 5, "a", "bb"], "minimum": 3, "maxLength": 1.0},
+        [("5", N), ("a", S)],
+        [("1", N), ("bb", S)],
+    ),
+    "a branch that allows nothing": (
+        {"type": S, "minLength": 5, "anyOf": [{"maxLength": 2}, False, {"maxLength": 6}]},
+        [("12345", S)],
+        [("12", S)],
+    ),
     "anything": ({}, [("x", S), ("[1]", "array")], [("x", N)]),
 }
 
@@ -205,6 +216,9 @@ ODD_SCHEMAS = [
     {"properties": {"a": {"type": "array", "minItems": 3, "maxItems": 2}}},
     {"properties": {"a": {"type": "array", "items": {"pattern": r"^\p{L}(?=a)"}}}},
     {"properties": {"a": False}, "required": ["a"], "not": {}},
+    {"properties": {"a": {"allOf": [{"pattern": "^[ab]*$"}, {"pattern": "^[bc]*$"}]}}},
+    {"properties": {"a": {"pattern": "^a{%s}$" % ("9" * 5000)}}},
+    {"patternProperties": {"^x": {}}},
     {"type": "string"},
     {"$ref": "#"},
     doubling(20),
@@ -218,6 +232,12 @@ async def test_an_odd_schema_is_refused_by_name_only_if_strict(gateway):
         assert allows(gateway, only_calls(OSLO)) and allows(gateway, only_calls(call("odd")))
         error = await gateway.refusal(tools=[*TOOLS, tool("odd", schema, strict=True)])
         assert "'odd'" in error["message"], schema
+
+
+async def test_schemas_that_expand_too_far_together_are_refused(gateway):
+    tools = [tool(f"t{number}", doubling(20)) for number in range(10)]
+    response = await gateway.post(tools=tools, tool_choice="required")
+    assert response.status_code == 400 and "16 MB" in response.text
 
 
 async def test_a_format_is_strict_unless_it_says_otherwise(gateway):

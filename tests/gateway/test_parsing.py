@@ -140,7 +140,14 @@ async def test_a_stop_string_ends_content_only(any_engine):
     assert choice["finish_reason"] == "stop"
     usage = (await any_engine.whole(stop="="))["usage"]
     assert usage["completion_tokens"] == len(any_engine.ids("2+2=4⟨/think⟩⟨response⟩x ="))
-    assert usage["prompt_tokens_details"] == {"cached_tokens": 16}
+    can_know = any_engine.worker.engine != "vllm-completions"
+    assert not can_know or usage["prompt_tokens_details"] == {"cached_tokens": 16}
+
+
+async def test_text_held_for_a_stop_string_comes_before_the_calls(gateway):
+    gateway.says(answer("Checking.\n", calls=LS))
+    stream = (await gateway.post(stream=True, stop="\nUser:", tools=TOOLS)).text
+    assert stream.index('"content":"\\n"') < stream.index("tool_calls")
 
 
 @pytest.mark.parametrize(

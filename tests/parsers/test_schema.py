@@ -6,13 +6,18 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator as Validator
 
 from parsers.patterns import anchored, any_name_but
-from parsers.schema import Schema, SchemaError
+from parsers.schema import Schema
+from parsers.schema_algebra import SchemaError
 
 KEYS = st.sampled_from("ab")
 leaves = st.sampled_from(
     [
         *({"type": name} for name in ("string", "integer", "number", "null", "object", "array")),
         *({}, {"type": ["string", "null"]}, {"minimum": 1}, {"maximum": 1.5}, {"const": 1}),
+        *(
+            {"minimum": 2},
+            {"type": "object", "properties": {"a": {}}, "additionalProperties": False},
+        ),
         *({"enum": [1, "a", None]}, {"enum": [1, 2.5]}, {"$ref": "#/$defs/list"}),
     ]
 )

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 SHARED = Path(__file__).parents[3] / "shared"
+FAMILIES = """kimi-k3 kimi-k2-instruct kimi-k2-thinking kimi-k2.6 muse-glimmer qwen3 qwen3.5 glm-4.7
+minimax-m2 deepseek-v3.1 deepseek-v4 gpt-oss""".split()  # noqa: SIM905
 
 # In CI these tests run regardless, so that missing data is a failure there.
 needs_shared = pytest.mark.skipif(

@@ -46,7 +46,7 @@ class ScriptedWorker:
         self.script = Script()
         self.queue = deque()  # Scripts for the next requests, before `script`.
         self.healthy = True
-        self.has_reasoning_parser = False
+        self.has_reasoning_parser = self.speculates = False
         self.server_info = {}
         self.requests, self.aborted = [], []
         self.active = 0
@@ -117,8 +117,12 @@ class ScriptedWorker:
         if not body:
             return web.json_response({"error": {"message": "no ids", "code": 400}}, status=400)
         if body.get("request_id", "").startswith("probe-"):
-            favoured = int(next(iter(body.get("sampling_params", body)["logit_bias"])))
-            script = Script([favoured if self.has_reasoning_parser else favoured + 1])
+            sampling = body.get("sampling_params", body)
+            if "logit_bias" in sampling and self.speculates:
+                return web.json_response({"error": {"message": "no logit_bias"}}, status=400)
+            free = int(next(iter(sampling.get("logit_bias", [0]))))
+            forced = 1 + ("~" in sampling["structured_outputs"]["structural_tag"])
+            script = Script([free if self.has_reasoning_parser else forced])
         elif self.drop_next:
             self.drop_next -= 1
             request.transport.abort()

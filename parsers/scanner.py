@@ -1,0 +1,144 @@
+"""A table-driven machine for formats whose markers are control tokens, text, or a mix of both.
+
+Each control token that a format uses becomes one lone surrogate in the stream of text. Decoded
+text can never hold one, so a pattern may span both, and still no spelling can pass for a token.
+In patterns, ⟦<think>⟧ stands for that token, ∎ for the end of the turn and ⌀ for any of these.
+"""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import regex
+
+from parsers.machine import Parser
+from renderers.conversation import Channel
+from renderers.tokenizer import Tokenizer
+
+END = "\ud800"
+TOKEN = re.compile("⟦(.+?)⟧")
+
+Match = regex.Match[str]
+Action = Callable[[Any, Match], bool | None]
+"""A parser's method. It returns False if the match turns out to be only text."""
+Rule = tuple[str | None, Action]
+
+
+class Symbols:
+    """The characters that stand for one format's control tokens."""
+
+    def __init__(self, tokenizer: Tokenizer, stop_ids: Iterable[int]) -> None:
+        self.tokenizer = tokenizer
+        self.by_id = dict.fromkeys(stop_ids, END)
+
+    def pattern(self, written: str) -> regex.Pattern[str]:
+        text = TOKEN.sub(lambda token: self._symbol(token[1]), written)
+        return regex.compile(text.replace("∎", END).replace("⌀", "\ud800-\udfff"))
+
+    def _symbol(self, spelling: str) -> str:
+        symbol = chr(ord(END) + 1 + len(self.by_id))
+        return self.by_id.setdefault(self.tokenizer.control(spelling), symbol)
+
+
+class State:
+    """What to do with text, and with each marker. Earlier rules win.
+
+    Patterns must be bounded in length, as text is held back while one might still match.
+    """
+
+    def __init__(
+        self,
+        symbols: Symbols,
+        on_text: Callable[[Any, str], None] | None,
+        rules: Iterable[Rule],
+        channel: Channel | None = None,
+    ) -> None:
+        self.on_text = on_text
+        self.channel = channel
+        patterns = [(symbols.pattern(text), action) for text, action in rules if text]
+        self.rules: dict[str, list[tuple[regex.Pattern[str], Action]]] = {}
+        for first in map(chr, (*range(128), *range(0xD800, 0xD840))):
+            if begun := [rule for rule in patterns if rule[0].match(first, partial=True)]:
+                self.rules[first] = begun
+        self.next_candidate = re.compile(f"[{re.escape(''.join(self.rules))}\ud800-\udfff]").search
+
+
+class Scanner(Parser):
+    def __init__(self, symbols: Symbols, state: State) -> None:
+        super().__init__(symbols.tokenizer, state.channel)
+        self._symbols = symbols.by_id
+        self._state: State | None = state  # None once the turn is over.
+        self._pending = ""
+        self._cut = False
+
+    def _enter(self, state: State | None) -> None:
+        self._state, self.channel = state, state.channel if state else None
+
+    def _on_text(self, text: str) -> None:
+        if self._pending:
+            text, self._pending = self._pending + text, ""
+        start = at = 0
+        while state := self._state:
+            candidate = state.next_candidate(text, at)
+            at = candidate.start() if candidate else len(text)
+            match, action = None, None
+            for pattern, action in state.rules.get(text[at], ()) if candidate else ():  # noqa: B007
+                if match := pattern.match(text, at, partial=True):
+                    break
+            is_token = candidate is not None and "\ud800" <= text[at] <= "\udfff"
+            if candidate and not (match or is_token):
+                at += 1
+                continue
+            if at > start and state.on_text:
+                state.on_text(self, text[start:at])
+                if self._state is not state:  # The text decided; read it again in the new state.
+                    at = start
+                    continue
+            if candidate is None:
+                return
+            if match and match.partial:
+                self._pending = text[at:]
+                return
+            start = at
+            if match and action and action(self, match) is not False:
+                start = at = match.end()
+            elif is_token:
+                self._on_stray(text[at])
+                start = at = at + 1
+            else:
+                at += 1
+
+    def _on_stray(self, symbol: str) -> None:
+        if symbol == END:
+            self._end_turn()
+            self._enter(None)
+        else:
+            self._recover("stray_control_token")
+
+    def _on_control(self, token: int) -> None:
+        symbol = self._symbols.get(token)
+        if self._state is None:
+            return
+        if symbol != END and self._is_quoted(token):
+            self._on_text(self._controls[token])
+        elif symbol:
+            self._partial = b""
+            self._on_text(symbol)
+        else:
+            self._recover("stray_control_token")
+
+    def _on_end(self, cut: bool) -> None:
+        self._cut = cut
+        if cut and self.channel is None:
+            self._pending = ""  # It may be half a marker, and the call is cut anyway.
+        self._on_text(END)
+
+    @abstractmethod
+    def _is_quoted(self, token: int) -> bool:
+        """Whether this control token, here, is text."""
+
+    @abstractmethod
+    def _end_turn(self) -> None: ...

@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.families import FAMILIES, write_family
 from tests.support.gateway import load_model, running_gateway
 from tests.support.vocabulary import answer, write_tiktoken_model
 from tests.support.worker import ENGINES, ScriptedWorker
@@ -51,3 +52,15 @@ async def gateway(start):
 @pytest.fixture(params=ENGINES)
 async def any_engine(request, start):
     return await start(ScriptedWorker(request.param))
+
+
+@pytest.fixture(scope="session")
+def family_folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("families")
+    return {family: write_family(root / family, family) for family in FAMILIES}
+
+
+@pytest.fixture(scope="session")
+def small(family_folders):
+    """Loads a family's generated model."""
+    return lambda family, **settings: load_model(family_folders[family], **settings)

@@ -9,9 +9,9 @@ from msgspec import convert
 from gateway.api.chat import chat_job
 from gateway.api.chat_types import ChatRequest
 from gateway.options import Options
-from gateway.reply import Reply
-from parsers.events import CallEnd, Finish, Logprob, Turn
+from parsers.events import CallEnd, Finish, Turn
 from renderers.conversation import Call, Conversation, Message, ResponseFormat, Tool
+from tests.support.replies import read
 from tests.support.vocabulary import K3_CONTROLS, tool, xtml
 
 MARKERS = [*K3_CONTROLS, "<|close|>argument<|sep|>", "<|", "|>", "<|reserved_token_700|>"]
@@ -60,15 +60,6 @@ def ids_of(model, output):
         is_text = isinstance(piece, str)
         ids += xtml(model.tokenizer, piece) if is_text else [piece % model.tokenizer.size]
     return ids
-
-
-def read(job, ids, sizes, cut=False):
-    reply, events, at = Reply(job), [], 0
-    for size in [*sizes, len(ids)]:
-        batch = ids[at : at + size]
-        events += reply.feed(batch, [Logprob(token, -1.0) for token in batch])
-        at += size
-    return reply, events + reply.finish(cut)
 
 
 @given(texts, texts, calls, st.booleans())

@@ -17,14 +17,29 @@ random = np.random.default_rng(1)
 weights = np.ones(len(vocabulary))
 for token, weight in given["weights"].items():
     weights[int(token)] = weight
-mask = xgrammar.allocate_token_bitmask(1, len(vocabulary))
+mask, probe = (xgrammar.allocate_token_bitmask(1, len(vocabulary)) for _ in range(2))
 
 
-def sample(grammar):
+def closes(matcher, tag):
+    for closer in given["closers"]:
+        if b"".join(vocabulary[token] for token in closer).decode() in tag:
+            trial = matcher.fork()
+            taken = all(map(trial.accept_token, closer)) and trial.fill_next_token_bitmask(probe)
+            if taken and np.unpackbits(probe.numpy().view(np.uint8)).sum() < 200:
+                all(map(matcher.accept_token, closer))
+                return closer
+    return None
+
+
+def sample(grammar, tag):
     matcher, ids = xgrammar.GrammarMatcher(grammar), []
     while not matcher.is_terminated() and len(ids) < 3000:
         matcher.fill_next_token_bitmask(mask)
         allowed = np.unpackbits(mask.numpy().view(np.uint8), bitorder="little")[: len(weights)]
+        # A closer that is text would never come by chance, so try one now and then in free text.
+        if allowed.sum() > 200 and random.random() < 0.2 and (closer := closes(matcher, tag)):
+            ids += closer
+            continue
         chances = allowed * weights
         ids.append(int(random.choice(len(weights), p=chances / chances.sum())))
         assert matcher.accept_token(ids[-1])
@@ -38,7 +53,7 @@ def accepts(grammar, ids):
 results = []
 for trial in given["trials"]:
     grammar = compiler.compile_structural_tag(trial["tag"])
-    samples = [sample(grammar) for _ in range(trial.get("samples", 0))]
+    samples = [sample(grammar, trial["tag"]) for _ in range(trial.get("samples", 0))]
     verdicts = [accepts(grammar, ids) for ids in trial.get("outputs", ())]
     results.append({"samples": samples, "accepted": verdicts})
 print(json.dumps(results))

@@ -10,11 +10,11 @@ import httpx
 from gateway.model import Model
 from gateway.server import create_server, listen
 from gateway.settings import ModelSettings, Settings
+from tests.support.replies import HI
 from tests.support.vocabulary import shown, xtml
 from tests.support.worker import Script
 
 CHAT = "/v1/chat/completions"
-HI = [{"role": "user", "content": "Hi"}]
 
 
 async def until(condition, seconds=10):

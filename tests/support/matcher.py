@@ -30,6 +30,9 @@ def accepts(tag, tokenizer, ids):
                 return places
             case "or":
                 return {end for element in node["elements"] for end in ends(element, at)}
+            case "tag":
+                found = text.find(node["end"], at)
+                return {found + len(node["end"])} if found >= 0 else set()
             case "optional":
                 return {at} | ends(node["content"], at)
             case "star" | "plus":

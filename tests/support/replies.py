@@ -1,0 +1,40 @@
+"""Jobs and replies without HTTP."""
+
+import json
+
+import msgspec
+
+from gateway.api.chat import chat_job
+from gateway.api.chat_types import ChatRequest
+from gateway.reply import Reply
+from parsers.events import Logprob, Turn
+
+HI = [{"role": "user", "content": "Hi"}]
+
+
+def job_for(model, request):
+    return chat_job(model, msgspec.convert({"messages": HI} | request, ChatRequest))
+
+
+def read(job, ids, sizes=(), cut=False):
+    """The reply and its events, fed in batches of these sizes and then all the rest."""
+    reply, events, at = Reply(job), [], 0
+    for size in [*sizes, len(ids)]:
+        batch = ids[at : at + size]
+        events += reply.feed(batch, [Logprob(token, -1.0) for token in batch])
+        at += size
+    return reply, events + reply.finish(cut)
+
+
+def said(job, ids, cut=False):
+    """Reasoning, content and calls, which must not depend on batching."""
+    found = []
+    for sizes in ([], [1] * len(ids)):
+        turn = Turn(read(job, ids, sizes, cut)[1])
+        calls = [
+            (call.name, call.arguments if cut else json.loads(call.arguments))
+            for call in turn.calls
+        ]
+        found.append((turn.reasoning, turn.content, calls))
+    assert found[0] == found[1]
+    return found[0]

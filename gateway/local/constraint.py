@@ -1,0 +1,75 @@
+"""Enforces a grammar, token by token, with llguidance."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
+
+from gateway.errors import GatewayError, invalid
+from gateway.local.lark import lark
+from gateway.local.weights import Floats
+
+# Free text costs the parser an item or more for each character of each token in the vocabulary.
+_LIMITS = LLParserLimits(step_max_items=5_000_000, verbose_errors=False)
+LOOP_TOKENS = 128
+
+
+class Vocabulary:
+    def __init__(self, tokenizer_json: str, end_ids: list[int]) -> None:
+        self.end_ids = end_ids
+        self.tokenizer = LLTokenizer(tokenizer_json, eos_token=end_ids)
+        self.size = self.tokenizer.vocab_size
+        self.controls = frozenset(filter(self.tokenizer.is_special_token, range(self.size)))
+        ids = {self.tokenizer.decode_bytes([token]): token for token in range(self.size)}
+        self.closers = [ids[mark] for mark in (b'"', b"]", b"}", b",") if mark in ids]
+        self.prose = [ids[mark] for mark in (b"\n", b"~") if mark in ids]
+        """Free text allows both. JSON allows one inside a string, and the other outside."""
+
+
+class Constraint:
+    def __init__(
+        self, vocabulary: Vocabulary, structural_tag: str, stop_ids: Sequence[int]
+    ) -> None:
+        try:
+            grammar = lark(structural_tag, vocabulary.controls)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise _refusal(str(error)) from None
+        self._matcher = LLMatcher(vocabulary.tokenizer, grammar, log_level=0, limits=_LIMITS)
+        self.end_ids = sorted({*vocabulary.end_ids, *stop_ids})
+        self._vocabulary = vocabulary
+        self._used: set[int] = set()
+        self._repeats = 0  # Tokens of JSON since the last that was new.
+        self._check()
+
+    def masked(self, logits: Floats) -> Floats:
+        """The logits, with -inf for each token that may not come next."""
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        self._check()
+        allowed = np.unpackbits(bits, count=len(logits), bitorder="little").view(bool)
+        allowed[self.end_ids] = self._matcher.is_accepting()
+        if not allowed.any():
+            raise _refusal("it allows no token here")
+        if allowed[self._vocabulary.prose].all():
+            self._used, self._repeats = set(), 0
+        closers = [token for token in self._vocabulary.closers if allowed[token]]
+        if closers and self._repeats >= LOOP_TOKENS:
+            # A tiny model repeats itself for ever in an open list or string, so close what is open.
+            allowed = np.arange(len(logits)) == closers[0]
+        return np.where(allowed, logits, -np.inf)
+
+    def accept(self, token: int) -> None:
+        self._repeats = self._repeats + 1 if token in self._used else 0
+        self._used.add(token)
+        self._matcher.consume_token(token)
+        self._check()
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            raise _refusal(self._matcher.get_error())
+
+
+def _refusal(reason: str) -> GatewayError:
+    first_line = reason.strip().partition("\n")[0][:500]
+    return invalid(f"The built-in CPU worker cannot enforce this grammar: {first_line}")

@@ -1,0 +1,107 @@
+"""Fetches a model's safetensors files and maps their tensors."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from huggingface_hub import hf_hub_download, list_repo_files
+from numpy.typing import NDArray
+
+from gateway.errors import SetupError
+from gateway.local.shape import cannot_run
+from gateway.model_files import ModelFiles
+
+log = logging.getLogger(__name__)
+
+Floats = NDArray[np.float32]
+Stored = NDArray[np.generic]
+
+_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}  # numpy has no BF16.
+
+
+class _Entry(msgspec.Struct):
+    dtype: str
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
+
+
+def fetch(model: str, files: ModelFiles) -> list[Path]:
+    """The files of weights, downloaded if need be. tokenizer.json is then beside them."""
+    on_hub = not Path(model).expanduser().is_dir()
+
+    def has(name: str) -> bool:
+        if on_hub and not (files.folder / name).exists():
+            _download(model, files.folder.name, name)  # The hub names a folder for its commit.
+        return (files.folder / name).exists()
+
+    if not has("tokenizer.json"):
+        raise cannot_run(files, "it has no tokenizer.json")
+    names = [_SINGLE]
+    # In this order, a model that is already here starts without the network.
+    if (files.folder / _INDEX).exists() or (not has(_SINGLE) and has(_INDEX)):
+        names = sorted(set(files.json(_INDEX).get("weight_map", {}).values())) or names
+    for name in names:
+        if not has(name):
+            raise cannot_run(files, f"it has no {name}")
+    return [files.folder / name for name in names]
+
+
+def _download(hub_id: str, commit: str, name: str) -> None:
+    try:
+        if name in list_repo_files(hub_id, revision=commit):  # Mirrors differ on a missing file.
+            log.info("Downloading %s of %s.", name, hub_id)
+            hf_hub_download(hub_id, name, revision=commit)
+    except Exception as error:  # The hub's client raises its own, its transport's and the OS's.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise SetupError(
+            f"{name} of {hub_id} could not be downloaded ({reason}). "
+            "Check the network and the free disk space, then start again."
+        ) from None
+
+
+class Weights:
+    def __init__(self, files: ModelFiles, paths: list[Path]) -> None:
+        self.paths = paths
+        self._files = files
+        self._tensors: dict[str, Stored] = {}
+        for path in paths:
+            try:
+                self._map(path)
+            except ValueError as error:
+                raise SetupError(
+                    f"{path} is not a whole safetensors file ({error}). Download it again."
+                ) from None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
+    def get(self, name: str, *shape: int) -> Stored:
+        """A tensor as it is on disk. Use `widened` on the rows that are wanted."""
+        if name not in self or self._tensors[name].shape != shape:
+            reason = f"its config.json calls for a tensor {name} of shape {shape}, which it lacks"
+            raise cannot_run(self._files, reason)
+        return self._tensors[name]
+
+    def _map(self, path: Path) -> None:
+        data = np.memmap(path, mode="r")
+        start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+        header = msgspec.json.decode(data[8:start].data, type=dict[str, msgspec.Raw])
+        header.pop("__metadata__", None)
+        for name, raw in header.items():
+            entry = msgspec.json.decode(raw, type=_Entry)
+            if entry.dtype not in _DTYPES:
+                reason = f"its tensor {name} is {entry.dtype}, not one of {', '.join(_DTYPES)}"
+                raise cannot_run(self._files, reason)
+            first, last = entry.data_offsets
+            stored = data[start + first : start + last].view(_DTYPES[entry.dtype])
+            self._tensors[name] = stored.reshape(entry.shape)
+
+
+def widened(stored: Stored) -> Floats:
+    if stored.dtype == np.uint16:  # BF16 is the upper half of a float32.
+        return (stored.astype(np.uint32) << 16).view(np.float32)
+    return stored.astype(np.float32)

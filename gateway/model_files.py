@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -88,11 +90,15 @@ class ModelFiles:
 def _download(hub_id: str) -> Path:
     from huggingface_hub import snapshot_download  # Slow to import, and folders do without it.
 
-    try:
+    failed = f"--model {hub_id} is not a folder, and the hub did not provide it"
+    with hub_errors(failed, "Check the name, set HF_TOKEN for a gated model, or give a folder."):
         return Path(snapshot_download(hub_id, allow_patterns=list(WANTED)))
+
+
+@contextmanager
+def hub_errors(failed: str, advice: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The hub's client raises its own, its transport's and the OS's.
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise SetupError(
-            f"--model {hub_id} is not a folder, and the hub did not provide it ({reason}). "
-            "Check the name, set HF_TOKEN for a gated model, or give a folder."
-        ) from None
+        raise SetupError(f"{failed} ({reason}). {advice}") from None

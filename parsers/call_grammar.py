@@ -63,9 +63,7 @@ class CallGrammars:
         self._tokenizer = tokenizer
         self._syntax = syntax
         self._text = text
-        # Length bounds rest on a control token's coming straight after the string.
-        bounds = syntax.value_close.written.startswith("⟦")
-        self._slots = FramedArguments(text, self._value, bounds)
+        self._slots = FramedArguments(text, self._value)
 
     def bodies(
         self, conversation: Conversation, budget: Budget

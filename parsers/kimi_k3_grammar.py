@@ -25,7 +25,7 @@ class KimiK3Grammars:
         markers = tuple(map(tokenizer.control, ("<|open|>", "<|close|>", "<|sep|>")))
         self._open_id, self._close_id, self._sep_id = map(Token, markers)
         self._text = FreeText(tuple(sorted(stop_ids + markers)))
-        self._slots = FramedArguments(self._text, self._argument)
+        self._slots = FramedArguments(self._text, self._argument, counts_lengths=True)
         header = Regex(f'argument key="[^"<]*" type="({"|".join(VALUE_TYPES)})"')
         self._any_arguments = Repeat(self._element(header, self._text, "argument"), "*")
 

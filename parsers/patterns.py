@@ -140,4 +140,5 @@ def _by_first(texts: set[str]) -> dict[str, set[str]]:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[^\w\x80-\U0010ffff]", lambda match: rf"\x{ord(match[0]):02x}", text)
+    """xgrammar reads as many hex digits as follow a \\x, so this uses \\u."""
+    return re.sub(r"[^\w\x80-\U0010ffff]", lambda match: rf"\u{ord(match[0]):04x}", text)

@@ -92,7 +92,8 @@ def _refusal(subject: str, error: SchemaError, param: str) -> ConversationError:
 class FramedArguments:
     """Builds the grammar of a call's arguments: one slot for each property, in schema order."""
 
-    def __init__(self, text: FreeText, frame: Frame, counts_lengths: bool = True) -> None:
+    def __init__(self, text: FreeText, frame: Frame, counts_lengths: bool = False) -> None:
+        """`counts_lengths` is safe only if each marker is a token spelled `<|…`."""
         self._counts_lengths = counts_lengths
         self._text = text
         self._frame = frame

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from parsers.scanner import TOKEN
 
-_FIELD = r"(?P<%s>[^<>\n⌀]{0,256}?)"
+_FIELD = r"(?P<%s>[^>\n⌀]{0,1024}?)"
 
 
 class Marker(NamedTuple):

@@ -75,7 +75,7 @@ GLM = CallSyntax(
     header_end="(?=⟦<arg_key>⟧|⟦</tool_call>⟧)",
     value_open=Marker(
         "⟦<arg_key>⟧{key}⟦</arg_key>⟧⟦<arg_value>⟧",
-        r"⟦<arg_key>⟧(?P<key>[^⌀]{0,256})⟦</arg_key>⟧\s{0,64}⟦<arg_value>⟧",
+        r"⟦<arg_key>⟧(?P<key>[^⌀]{0,1024})⟦</arg_key>⟧\s{0,64}⟦<arg_value>⟧",
     ),
     value_close=Marker("⟦</arg_value>⟧"),
     call_close=Marker("⟦</tool_call>⟧"),
@@ -105,7 +105,7 @@ DEEPSEEK_V4 = CallSyntax(
     ),
     value_open=Marker(
         '<⟦｜DSML｜⟧parameter name="{key}" string="{string}">',
-        r'<⟦｜DSML｜⟧parameter name="(?P<key>[^"⌀]{0,256})"( string="(?P<string>true|false)")?>',
+        r'<⟦｜DSML｜⟧parameter name="(?P<key>[^\n⌀]{0,1024}?)"( string="(?P<string>true|false)")?>',
     ),
     value_close=Marker("</⟦｜DSML｜⟧parameter>\n", "(</)?⟦｜DSML｜⟧parameter>"),
     call_close=Marker("</⟦｜DSML｜⟧invoke>\n"),

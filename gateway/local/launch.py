@@ -31,7 +31,7 @@ def _check_installed() -> None:
     if not all(map(find_spec, _EXTRA)):
         raise SetupError(
             "Give --backend URL, or install the CPU worker: "
-            "pip install 'xtml-gateway[local]' (in a clone, uv run --extra local)."
+            "in a clone, uv run --extra local, or pip install '.[local]'."
         )
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gateway.errors import SetupError
 from gateway.local.shape import cannot_run
-from gateway.model_files import ModelFiles
+from gateway.model_files import ModelFiles, hub_errors
 
 log = logging.getLogger(__name__)
 
@@ -51,16 +51,11 @@ def fetch(model: str, files: ModelFiles) -> list[Path]:
 
 
 def _download(hub_id: str, commit: str, name: str) -> None:
-    try:
+    advice = "Check the network and the free disk space, then start again."
+    with hub_errors(f"{name} of {hub_id} could not be downloaded", advice):
         if name in list_repo_files(hub_id, revision=commit):  # Mirrors differ on a missing file.
             log.info("Downloading %s of %s.", name, hub_id)
             hf_hub_download(hub_id, name, revision=commit)
-    except Exception as error:  # The hub's client raises its own, its transport's and the OS's.
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise SetupError(
-            f"{name} of {hub_id} could not be downloaded ({reason}). "
-            "Check the network and the free disk space, then start again."
-        ) from None
 
 
 class Weights:

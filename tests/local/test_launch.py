@@ -123,7 +123,7 @@ def test_the_rope_base_is_read_where_transformers_5_writes_it(tmp_path):
 
 def test_a_missing_extra_gets_an_install_hint(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(SetupError, match=r"xtml-gateway\[local\]"):
+    with pytest.raises(SetupError, match=r"--extra local"):
         launch.check_runnable(files_with(tmp_path, CONFIG))
 
 

@@ -12,6 +12,7 @@ import pytest
 from gateway.engines.connection import Connection
 from gateway.engines.detect import detect
 from gateway.engines.engine import Attempt
+from gateway.engines.structural_tag import Tags
 from gateway.errors import GatewayError
 from gateway.local.generation import AT_ONCE
 from gateway.local.launch import local_worker
@@ -50,8 +51,8 @@ def attempt(vocabulary):
         ids = vocabulary.tokenizer.tokenize_str(text, parse_special=True)
         prompt = Prompt(json.dumps(ids).encode(), len(ids), Channel.CONTENT)
         sampling = NEUTRAL_SAMPLING | (sampling or {"temperature": 0})
-        grammar = node and Grammar(None, node)
-        return Attempt(prompt, Options(sampling=sampling, **options), limit, [stop], seed, grammar)
+        tags = node and Tags(Grammar(None, node))
+        return Attempt(prompt, Options(sampling=sampling, **options), limit, [stop], seed, tags)
 
     return attempt
 

@@ -34,6 +34,16 @@ def choose_family(
                 f"with {other.name}. Leave out --reasoning-parser and --tool-call-parser."
             )
         return whole
+    if (
+        calls
+        and calls.calls
+        and family.calls not in (None, calls.calls)
+        and not files.has_other_template
+    ):
+        raise SetupError(
+            f"This is {family.name}, whose calls {calls.name}'s parser cannot read. "
+            "Leave out --tool-call-parser."
+        )
     return replace(family, think=(thinks or family).think, calls=(calls or family).calls)
 
 

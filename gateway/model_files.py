@@ -24,6 +24,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 class ModelFiles:
     def __init__(self, model: str, template_file: str | None = None) -> None:
         self._template_file = template_file
+        self.has_other_template = bool(template_file)
         path = Path(model).expanduser()
         if path.is_dir():
             self.folder, self.name = path, path.resolve().name

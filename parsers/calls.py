@@ -9,10 +9,11 @@
 
 from __future__ import annotations
 
+import json
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 
-from parsers.arguments import JSON_SPACE, ObjectWriter
+from parsers.arguments import JSON_SPACE, ObjectWriter, as_json
 from parsers.envelope import Envelopes, Step
 from parsers.events import Reasoning, Text
 from parsers.grammar import Grammar
@@ -23,7 +24,7 @@ from parsers.syntax import CallSyntax
 from parsers.values import ANY_JSON, STRING_ONLY, Parameters, ValueWriter
 from renderers.conversation import Channel, Conversation
 
-_GAP = r"\s{0,64}"
+_GAP = r"\s{0,256}"
 
 
 class CallStates:
@@ -39,28 +40,29 @@ class CallStates:
         ]
         tags: list[Rule] = [*((marker.read, action) for marker, action in framing), *exits]
         tokens: list[Rule] = [*((m.read, action) for m, action in framing if m.has_token), *exits]
-        self.entries = [
-            (marker.read, action)
-            for marker, action in (framing[0], framing[2])
-            if marker.has_token  # Text opens a call only inside a section.
-        ]
+        # Text opens a call only inside a section, and a token only if a call does follow.
+        begins = f"(?={_GAP}({syntax.begins}|[⌀]))" if syntax.begins else ""
+        openers = [(m.read, action) for m, action in (framing[0], framing[2]) if m.has_token]
+        self.entries: list[Rule] = [(f"({read}){begins}", action) for read, action in openers]
+        self.entries += [(read, P.quote) for read, _ in openers if begins]
         value_open: Rule = (syntax.value_open.read, P.open_value)
 
-        self.section = State(symbols, None, tags)
+        self.section = State(symbols, P.drop, tags)
         self.header = State(symbols, P.add_header, [(syntax.header_end, P.end_header), *tokens])
         self.json = State(symbols, P.add_json, tokens)
         self.envelope = State(symbols, P.add_envelope, tokens)
-        self.call = State(symbols, None, [value_open, *tags])
-        self.value = State(symbols, P.add_value, [*self._value_ends(value_open), *tokens])
+        self.call = State(symbols, P.drop, [value_open, *tags])
+        self.value = State(symbols, P.add_value, [*self._value_ends(value_open, exits), *tokens])
 
-    def _value_ends(self, value_open: Rule) -> Iterable[Rule]:
+    def _value_ends(self, value_open: Rule, exits: Sequence[Rule]) -> Iterable[Rule]:
         syntax, P = self.syntax, CallParser
         close, call_close = syntax.value_close.read, syntax.call_close.read
         if syntax.value_close.has_token:
             return [(close, P.close_value), value_open]
         # Nothing in a value is escaped, so a closer of text counts only before more framing.
         pad = r"\n?" if syntax.pads_values else ""
-        following = "|".join(filter(None, (value_open[0], call_close, syntax.section_close.read)))
+        ends = [value_open[0], call_close, *(pattern for pattern, _ in exits)]
+        following = "|".join(filter(None, [*ends, f"{syntax.section_close.read}{_GAP}[⌀]"]))
         return [
             (rf"{pad}{close}(?={_GAP}({following}|[⌀]))", P.close_value),
             (rf"\n{value_open[0]}" if syntax.pads_values else None, P.open_expected_value),
@@ -91,8 +93,9 @@ class CallParser(Scanner):
         self._in_section = False
         self._header: list[str] = []
         self._envelopes = Envelopes()
+        self._unnamed: tuple[str, list[str]] | None = None  # A header and its arguments.
         self._name: str | None = None  # The open call's, unless it is being dropped.
-        self._json, self._space, self._has_json = JsonText(), "", False
+        self._json, self._space, self._has_json = JsonText(), list[str](), False
         self._object, self._keys = ObjectWriter(), set[str]()
         self._value: ValueWriter | None = None
         self._at_value_start = self._is_json_value = False
@@ -121,6 +124,16 @@ class CallParser(Scanner):
         if state is states.value:
             return self._json.in_string or not self._syntax.value_close.has_token
         return state in (states.json, states.envelope) and self._json.in_string
+
+    def drop(self, text: str) -> None:
+        if not (text.isspace() or self.recoveries[-1:] == ["text_inside_calls"]):
+            self._recover("text_inside_calls")
+
+    def quote(self, match: Match) -> None:
+        """The model mentioned a marker, by its token."""
+        self._recover("marker_in_prose")
+        add = self.add_reasoning if self.channel is Channel.REASONING else self.add_content
+        add(self._spelling(match[0]))
 
     # Sections and calls
 
@@ -169,9 +182,11 @@ class CallParser(Scanner):
 
     def _begin_call(self, header: str) -> None:
         name = self._syntax.name_of(header, self._tools)
-        self._json, self._space, self._has_json = JsonText(), "", False
+        self._json, self._space, self._has_json = JsonText(), list[str](), False
         self._object, self._keys = ObjectWriter(), set()
-        if name and self._tools:
+        if not name and self._tools and self._syntax.infers_names:
+            self._unnamed = header.strip(), []
+        elif name and self._tools:
             self._name = name
             self._start_call(name)
         else:
@@ -184,7 +199,24 @@ class CallParser(Scanner):
             self._follow(self._envelopes.close())
         self._close_arguments()
 
+    def _name_by_arguments(self, header: str, arguments: str) -> None:
+        """The header held only an id. If just one function fits, the call is to it."""
+        self._recover("call_without_name")
+        keys = (
+            json.loads(value, parse_int=float)
+            if (value := as_json(arguments)) and value[0] == "{"
+            else {}
+        )
+        fitting = [name for name in self._tools if self._signature(name).fits(keys)]
+        self._name = fitting[0] if len(fitting) == 1 else header or "unknown"
+        self._json = JsonText()
+        self._start_call(self._name)
+        self.add_json(arguments)
+
     def _close_arguments(self) -> None:
+        if unnamed := self._unnamed:
+            self._unnamed = None
+            self._name_by_arguments(unnamed[0], "".join(unnamed[1]))
         if self._name is None:
             return
         if self._syntax.body == "tagged":
@@ -198,7 +230,10 @@ class CallParser(Scanner):
         self._end_call()
 
     def _end_turn(self) -> None:
-        if not self._cut:
+        if self._value and not self._cut:  # Closed, half a command would look whole.
+            self._recover("unclosed_value")
+            self.left_a_call_open = True
+        elif not self._cut:
             self._finish_call()
             if self.channel is Channel.REASONING:
                 self._recover("ended_in_reasoning")
@@ -211,14 +246,16 @@ class CallParser(Scanner):
 
     def add_json(self, text: str) -> None:
         """As written, less the whitespace around it."""
+        if self._unnamed:
+            self._unnamed[1].append(self._json.feed(text))
         if self._name is None:
             return
         text = self._json.feed(text if self._has_json else text.lstrip(JSON_SPACE))
         body = text if self._json.in_string else text.rstrip(JSON_SPACE)
         if body:
-            self._add_arguments(self._space + body)
-            self._space, self._has_json = "", True
-        self._space += text[len(body) :]
+            self._add_arguments("".join(self._space) + body)
+            self._space, self._has_json = [], True
+        self._space.append(text[len(body) :])
 
     def add_envelope(self, text: str) -> None:
         self._follow(self._envelopes.feed(text))
@@ -249,11 +286,15 @@ class CallParser(Scanner):
         self._add_arguments(self._object.key(key))
         self._value, self._at_value_start = ValueWriter(types), self._syntax.pads_values
         self._json = JsonText()
-        self._is_json_value = types is not None and "string" not in types
+        self._is_json_value = self._name in self._constrained and "string" not in (
+            types or ["string"]
+        )
 
     def open_expected_value(self, match: Match) -> bool:
         """A line that opens a declared and unused parameter shows that a closer was skipped."""
         key = match["key"]
+        if self._name in self._constrained:  # The grammar lets no closer be skipped.
+            return False
         if self._name is None or key in self._keys or not self._signature(self._name).declares(key):
             return False
         self._recover("unclosed_value")
@@ -268,9 +309,15 @@ class CallParser(Scanner):
                 self._value.add(self._json.feed(text) if self._is_json_value else text)
             )
 
-    def close_value(self, _: Match) -> None:
+    def close_value(self, _: Match) -> bool:
+        if self._is_in_forced_string():
+            return False
         self._finish_value()
         self._enter(self._states.call)
+        return True
+
+    def _is_in_forced_string(self) -> bool:
+        return self._name in self._constrained and self._json.in_string
 
     def _finish_value(self) -> None:
         if self._value:

@@ -13,7 +13,7 @@ from parsers.scanner import Match, Rule, State, Symbols
 from parsers.signature import demands
 from parsers.syntax import CallSyntax
 from parsers.syntaxes import ATEM, MESSAGE_BODY
-from renderers.conversation import Channel, Conversation
+from renderers.conversation import Channel, Conversation, ConversationError
 from renderers.tokenizer import Tokenizer
 
 _START, _MESSAGE = "⟦<|start|>⟧", "⟦<|message|>⟧"
@@ -83,7 +83,6 @@ class ChannelFormat:
         self.stop_ids = tuple(stops)
         self.style = style
         self.symbols = symbols = Symbols(tokenizer, self.stop_ids)
-        self.header_ids = set(map(tokenizer.control, style.header_tokens))
 
         P = ChannelParser
         ends: list[Rule] = [(f"⟦{style.end}⟧|{_START}", P.end_message)]
@@ -94,13 +93,18 @@ class ChannelFormat:
         self.reasoning = State(symbols, P.add_reasoning, ends, Channel.REASONING)
         self.content = State(symbols, P.add_content, ends, Channel.CONTENT)
         # Output that does not begin like a header is content. A longer gap than this is too.
-        begun: Rule = (rf"(?=\s{{0,64}}(to=|{_MESSAGE}|{_START}))", P.end_message)
+        begun: Rule = (
+            rf"(?=\s{{0,64}}(to=[^\s⌀]{{0,256}}\s{{0,64}}[⌀]|{_MESSAGE}|{_START}))",
+            P.end_message,
+        )
         unframed = State(symbols, P.take_unframed, [begun])
         self.first = unframed if style.skips_framing else self.header
 
         self._text = FreeText(tuple(sorted(tokenizer.controls)))
         self._grammars = CallGrammars(tokenizer, style.calls, self._text)
-        used = (symbols.by_id.keys() | self.header_ids) - set(self.stop_ids)
+        used = (symbols.by_id.keys() | set(map(tokenizer.control, style.header_tokens))) - set(
+            self.stop_ids
+        )
         self._alphabet: tuple[Token | FreeText, ...] = (self._text, *map(Token, sorted(used)))
 
     def parser(
@@ -110,9 +114,13 @@ class ChannelFormat:
         return ChannelParser(self, start or self.first, conversation, grammar)
 
     def grammar(self, conversation: Conversation, channel: Channel) -> Grammar | None:
+        style, text = self.style, self._text
+        for tool in conversation.callable_tools():
+            if style.route(style.recipients[0].format(name=tool.name)) != tool.name:
+                message = f"This model cannot call a function named {tool.name!r}. Rename it."
+                raise ConversationError(message, "tools")
         if (wanted := demands(conversation)) is None:
             return None
-        style, text = self.style, self._text
         following = spelled(self.symbols.tokenizer, f"⟦{style.end}⟧{_START}assistant")
         calls, json_tools = None, frozenset[str]()
         if wanted.may_call:
@@ -181,8 +189,8 @@ class ChannelParser(CallParser):
         self._enter(self._form.content)
 
     def _on_control(self, token: int) -> None:
-        if self._state is self._form.header and token in self._form.header_ids:
-            self.add_header(f" {self._controls[token]} ")
+        if self._state is self._form.header and token not in self._symbols:
+            self.add_header(f" {self._controls[token]} ")  # It ends a name, whichever it is.
         else:
             super()._on_control(token)
 

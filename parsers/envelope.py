@@ -6,8 +6,6 @@ import json
 import re
 from collections.abc import Iterator
 
-import msgspec
-
 from parsers.json_text import JsonText
 
 _USUAL_HEAD = re.compile(
@@ -24,29 +22,28 @@ class Envelopes:
     """Arguments stream if the name comes first. Any other object is held to its end."""
 
     def __init__(self) -> None:
-        self.json: JsonText | None = None
-        """The object being read."""
+        self._object: JsonText | None = None
         self._arguments: JsonText | None = None
         self._held: list[str] = []
         self._held_length = 0
 
     def feed(self, text: str) -> Iterator[Step]:
         while text:
-            if self.json is None:
+            if self._object is None:
                 if (start := text.find("{")) < 0:
                     return
-                self.json, text = JsonText(), text[start:]
-            piece, text = self.json.take(text)
+                self._object, text = JsonText(), text[start:]
+            piece, text = self._object.take(text)
             yield from self._read(piece)
-            if self.json.complete:
+            if self._object.complete:
                 yield from self.close()
 
     def close(self) -> Iterator[Step]:
         if self._arguments:
             yield "end", ""
-        elif self.json:
+        elif self._object:
             yield from _whole("".join(self._held))
-        self.json, self._arguments, self._held, self._held_length = None, None, [], 0
+        self._object, self._arguments, self._held, self._held_length = None, None, [], 0
 
     def _read(self, piece: str) -> Iterator[Step]:
         if self._arguments is None:
@@ -62,12 +59,14 @@ class Envelopes:
 
 def _whole(text: str) -> Iterator[Step]:
     try:
-        members = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        name = msgspec.json.decode(members["name"], type=str)
-        arguments = bytes(members.get("arguments") or members.get("parameters") or b"null").decode()
-        if arguments[0] in '"n':  # A string that holds the JSON, or null.
-            arguments = json.loads(arguments) or ""
+        members = json.loads(text)
+        name, arguments = members["name"], members.get("arguments", members.get("parameters"))
     except (ValueError, KeyError, RecursionError):
+        name = None
+    if not isinstance(name, str):
         yield "unreadable", ""
         return
-    yield from (("name", name), ("arguments", arguments), ("end", ""))
+    if not isinstance(arguments, str):  # A string holds the JSON itself.
+        arguments = "" if arguments is None else json.dumps(arguments, ensure_ascii=False)
+    for step in (("name", name), ("arguments", arguments), ("end", "")):
+        yield step[0], step[1].encode(errors="backslashreplace").decode()  # Half a surrogate pair.

@@ -80,6 +80,9 @@ class KimiK3Parser(Parser):
         self._is_string = False
         self._enter(THINK if channel is Channel.REASONING else RESPONSE)
 
+    def in_free_text(self) -> bool:
+        return super().in_free_text() and self._state is not GAP
+
     def _on_text(self, text: str) -> None:
         state = self._state
         if self._header is not None:

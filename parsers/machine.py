@@ -22,6 +22,8 @@ class Parser(ABC):
         """Where the next ordinary token would go. None inside framing and calls."""
         self.reasoning_tokens = 0
         self.calls = 0
+        self.left_a_call_open = False
+        self.recoveries: list[str] = []
         self._controls = tokenizer.controls
         self._is_plain = tokenizer.controls.keys().isdisjoint
         self._bytes = tokenizer.bytes.__getitem__
@@ -46,8 +48,13 @@ class Parser(ABC):
         """End the reply. `cut` says that the output limit ended it, not the model."""
         events = self._events = []
         self._on_end(cut)
+        cut = cut or self.left_a_call_open
         events.append(Finish("length" if cut else "tool_calls" if self.calls else "stop"))
         return events
+
+    def in_free_text(self) -> bool:
+        """Whether a grammar that starts in `channel` would fit here, if that channel is free."""
+        return self.channel is not None and not self.calls
 
     def _read(self, ids: Sequence[int]) -> None:
         if self.channel is Channel.REASONING:
@@ -80,6 +87,7 @@ class Parser(ABC):
         self._events.append(CallEnd(self.calls - 1))
 
     def _recover(self, kind: str) -> None:
+        self.recoveries.append(kind)
         self._events.append(Recovery(kind))
 
 

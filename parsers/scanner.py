@@ -19,6 +19,7 @@ from renderers.conversation import Channel
 from renderers.tokenizer import Tokenizer
 
 END = "\ud800"
+_SYMBOL = re.compile("[\ud800-\udfff]")
 TOKEN = re.compile("⟦(.+?)⟧")
 
 Match = regex.Match[str]
@@ -74,6 +75,9 @@ class Scanner(Parser):
         self._pending = ""
         self._cut = False
 
+    def in_free_text(self) -> bool:
+        return super().in_free_text() and not self._pending.strip()
+
     def _enter(self, state: State | None) -> None:
         self._state, self.channel = state, state.channel if state else None
 
@@ -111,6 +115,9 @@ class Scanner(Parser):
             else:
                 at += 1
 
+    def _spelling(self, symbol: str) -> str:
+        return next(self._controls[token] for token, its in self._symbols.items() if its == symbol)
+
     def _on_stray(self, symbol: str) -> None:
         if symbol == END:
             self._end_turn()
@@ -132,7 +139,7 @@ class Scanner(Parser):
 
     def _on_end(self, cut: bool) -> None:
         self._cut = cut
-        if cut and self.channel is None:
+        if cut and (self.channel is None or _SYMBOL.search(self._pending)):
             self._pending = ""  # It may be half a marker, and the call is cut anyway.
         self._on_text(END)
 

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 
 from parsers.scanner import TOKEN
 
-_FIELD = r"(?P<%s>[^>\n⌀]{0,1024}?)"
+_BARE = r"(?P<%s>[^>\n⌀]{0,1024}?)"
+_QUOTED = r"(?P<%s>[^\n⌀]{0,1024}?)"
 
 
 class Marker(NamedTuple):
@@ -36,9 +37,9 @@ class Marker(NamedTuple):
 
 def _read(piece: str) -> str:
     if field := re.fullmatch(r'("?)\{(name|key)\}"?', piece):
-        quotes = "[\"']?" if field[1] else ""
-        return f"{quotes}{_FIELD % field[2]}{quotes}"
-    return piece if TOKEN.fullmatch(piece) else re.escape(piece)
+        bare, quoted = _BARE % field[2], _QUOTED % field[2]
+        return f"""(?:"{quoted}"|'{quoted}'|(?!["']){bare})\\s{{0,8}}""" if field[1] else bare
+    return piece if TOKEN.fullmatch(piece) else re.escape(piece).replace(r"\ ", r"\s{1,8}")
 
 
 NONE = Marker("", "")
@@ -60,10 +61,12 @@ class CallSyntax:
     value_open: Marker = NONE
     value_close: Marker = NONE
     section_each: bool = False  # Each call has a section of its own.
-    blank_line: bool = False  # A call without arguments has one.
+    blank_line: bool = False  # One may end a call, as it does when there are no arguments.
     trims_newlines: bool = False  # Newlines that touch the outer markers are layout.
     between: str = ""  # What is written between two calls.
     header_end: str = ""  # If given, the name is all that stands between `call_open` and this.
+    infers_names: bool = False  # Where `name_of` finds none, from the arguments.
+    begins: str = ""  # What follows the opening token of a real call. Without it, it is prose.
     ignored: str = ""  # Other framing, to be dropped from prose.
     name_of: Callable[[str, Collection[str]], str] = lambda header, _: header.strip()
 

@@ -10,14 +10,18 @@ from parsers.syntax import NONE, CallSyntax, Marker
 
 def _kimi_name(header: str, declared: Collection[str]) -> str:
     """`functions.NAME:N`, or one of the ids that K2 has been seen to write in its place."""
-    name = re.sub(r":\s*\d*$", "", header.strip()).removeprefix("functions.")
-    guesses = (name, re.sub(r"_\d+$", "", name), re.sub(r"^functions_|_\d+$", "", name))
-    for guess in guesses:
+    header = header.strip()
+    name = re.sub(r":\s*\d*$", "", header).removeprefix("functions.")
+    if name in declared or (
+        name and not name.isdigit() and re.fullmatch(r"functions\..+:\d+", header)
+    ):
+        return name  # The client answers an unknown name with an error, and the model recovers.
+    for guess in (re.sub(r"_\d+$", "", name), re.sub(r"^functions_|_\d+$", "", name)):
         if guess in declared:
             return guess
-    if len(declared) == 1 and re.fullmatch(r"(call_?)?\d*|call_\w+", name):
-        return next(iter(declared))
-    return name  # The client answers an unknown name with an error, and the model recovers.
+    if not re.fullmatch(r"(call)?\d*|call_[A-Za-z]*\d\w*", name):
+        return name
+    return next(iter(declared)) if len(declared) == 1 else ""
 
 
 def _muse_name(name: str, declared: Collection[str]) -> str:
@@ -37,6 +41,7 @@ KIMI_K2 = CallSyntax(
     call_close=Marker("⟦<|tool_call_end|>⟧", r"⟦<|tool_call_end|>⟧|(?P<text><\|func_end\|>)"),
     section_close=Marker("⟦<|tool_calls_section_end|>⟧"),
     name_of=_kimi_name,
+    infers_names=True,
 )
 
 DEEPSEEK_V31 = CallSyntax(
@@ -52,6 +57,7 @@ HERMES = CallSyntax(
     "envelope",
     call_open=Marker('⟦<tool_call>⟧\n{"name": "{name}", "arguments": ', "⟦<tool_call>⟧"),
     call_close=Marker("}\n⟦</tool_call>⟧", "⟦</tool_call>⟧"),
+    begins=r"\{",
     between="\n",
     trims_newlines=True,
 )
@@ -65,6 +71,7 @@ QWEN_XML = CallSyntax(
     call_close=Marker("</function>\n"),
     section_close=Marker("⟦</tool_call>⟧"),
     section_each=True,
+    begins="<function=",
     between="\n",
     trims_newlines=True,
 )
@@ -72,6 +79,7 @@ QWEN_XML = CallSyntax(
 GLM = CallSyntax(
     "tagged",
     call_open=Marker("⟦<tool_call>⟧{name}", "⟦<tool_call>⟧"),
+    begins=r"[^\s⌀]{1,256}\s{0,64}[⌀]",
     header_end="(?=⟦<arg_key>⟧|⟦</tool_call>⟧)",
     value_open=Marker(
         "⟦<arg_key>⟧{key}⟦</arg_key>⟧⟦<arg_value>⟧",
@@ -90,6 +98,7 @@ MINIMAX = CallSyntax(
     value_close=Marker("</parameter>\n"),
     call_close=Marker("</invoke>\n"),
     section_close=Marker("⟦</minimax:tool_call>⟧"),
+    begins="<invoke",
     trims_newlines=True,
 )
 

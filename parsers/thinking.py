@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from parsers.call_grammar import CallGrammars, after_free_text, spelled
 from parsers.calls import CallParser, CallStates
+from parsers.events import Event
 from parsers.grammar import FreeText, Grammar, Node, Regex, Repeat, TextUntil, Token, choice, series
 from parsers.scanner import Match, Rule, State, Symbols
 from parsers.signature import Demands, demands
 from parsers.syntax import CallSyntax
 from parsers.syntaxes import BARE_LIST, MESSAGE_BODY
-from renderers.conversation import Channel, Conversation
+from renderers.conversation import THINK_TAGS, Channel, Conversation
 from renderers.tokenizer import Tokenizer
-
-_TAGS = ("<think>", "</think>")
 
 
 class ThinkStyle(NamedTuple):
@@ -40,11 +39,15 @@ class ThinkFormat:
         )
         self._syntax = syntax
         self._tags: tuple[str, str] | None = None
+        self.tags_are_text = bool(
+            think and think.may_be_text and THINK_TAGS[1] not in tokenizer.control_ids
+        )
         if think:
-            as_text = think.may_be_text and _TAGS[1] not in tokenizer.control_ids
-            self._tags = _TAGS if as_text else (f"⟦{_TAGS[0]}⟧", f"⟦{_TAGS[1]}⟧")
+            self._tags = (
+                THINK_TAGS if self.tags_are_text else (f"⟦{THINK_TAGS[0]}⟧", f"⟦{THINK_TAGS[1]}⟧")
+            )
         opener, closer = self._tags or (None, None)
-        self.think_ids = {token for token, text in tokenizer.controls.items() if text in _TAGS}
+        self.think_ids = {token for token, text in tokenizer.controls.items() if text in THINK_TAGS}
         # Where a parser is off, its markers are text. So is every added token that is not special.
         self.quoted_ids = set() if think else set(self.think_ids)
         if syntax is None:
@@ -94,7 +97,7 @@ class ThinkFormat:
         if self._tags is None or channel is Channel.CONTENT:
             return None
         opener, closer = (spelled(self.symbols.tokenizer, tag) for tag in self._tags)
-        thought = TextUntil(_TAGS[1]) if self._tags == _TAGS else series(self._text, closer)
+        thought = TextUntil(THINK_TAGS[1]) if self.tags_are_text else series(self._text, closer)
         return thought if channel is Channel.REASONING else Repeat(series(opener, thought), "?")
 
     def _answer(self, wanted: Demands, calls: Node | None, layout: Node | None) -> Node:
@@ -125,6 +128,12 @@ class ThinkParser(CallParser):
             self._enter(form.content)
         elif thinking and not self._reasoning.started:
             self._reasoning.touch_marker()
+
+    def feed(self, ids: Sequence[int]) -> list[Event]:
+        if not self._form.tags_are_text:
+            return super().feed(ids)
+        feed = super().feed  # One at a time, as no id shows where reasoning tokens end.
+        return [event for token in ids for event in feed((token,))]
 
     def open_think(self, _: Match) -> None:
         self._leave_prose()

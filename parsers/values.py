@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from parsers.arguments import as_json, escape
@@ -28,6 +29,11 @@ class Parameters:
 
     def declares(self, key: str) -> bool:
         return any(key in shape.get("properties", ()) for shape in self._shapes)
+
+    def fits(self, keys: Collection[str]) -> bool:
+        return all(map(self.declares, keys)) and any(
+            all(key in keys for key in shape.get("required", ())) for shape in self._shapes
+        )
 
     def types(self, key: str) -> frozenset[str] | None:
         """None if nothing is known."""

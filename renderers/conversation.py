@@ -9,6 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 Json = dict[str, Any]
+THINK_TAGS = ("<think>", "</think>")
 Role = Literal["system", "user", "assistant", "tool"]
 ToolChoice = Literal["auto", "none", "required", "named"]
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from importlib.resources import files
 
 import msgspec
 
-from renderers.conversation import Conversation, Json
+from renderers.conversation import Conversation, ConversationError, Json
 from renderers.template import ChatTemplate
 from renderers.templated import Adapt, Dialect
 from renderers.typescript import declarations
@@ -22,6 +23,7 @@ _V31_RULES = (
     "- `tool_call_arguments` must be valid JSON that strictly follows the tool's Parameters "
     "Schema\n- For multiple tool calls, chain them directly without separators or spaces"
 )
+MOST_GPT_OSS_CALLS = 3000  # Its template scans the rest of the conversation for each one.
 _LARGEST_REMEMBERED = 1 << 19  # Bytes of tools whose K2 form is worth keeping.
 
 
@@ -87,12 +89,33 @@ def _described(_: Conversation, variables: Json, __: ChatTemplate) -> None:
         variables["tools"][at] = tool | {"function": {"description": "", "parameters": {}} | given}
 
 
+def _defaults_as_text(_: Conversation, variables: Json, __: ChatTemplate) -> None:
+    """gpt-oss's template joins the default of an `enum` or a `oneOf` to text, whatever its type."""
+
+    def mended(node: object) -> object:
+        if isinstance(node, list):
+            return [mended(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        copy = {key: mended(value) for key, value in node.items()}
+        if node.keys() & {"enum", "oneOf"} and not isinstance(node.get("default", ""), str):
+            copy["default"] = json.dumps(node["default"], ensure_ascii=False)
+        return copy
+
+    variables["tools"] = mended(variables["tools"])
+
+
 def _named_results(_: Conversation, variables: Json, __: ChatTemplate) -> None:
     """The template would search all turns for the id, and old histories repeat ids."""
     messages = variables["messages"]
+    made = (call for message in messages for call in message.get("tool_calls", ()))
+    names = {call["id"]: call["function"]["name"] for call in made}
     for at, calls, position in _answers(messages):
-        if position is not None:
-            messages[at].setdefault("name", calls[position]["function"]["name"])
+        call_id = messages[at]["tool_call_id"]
+        name = (
+            names.get(call_id, call_id) if position is None else calls[position]["function"]["name"]
+        )
+        messages[at].setdefault("name", name or "tool")
 
 
 def _results_in_call_order(_: Conversation, variables: Json, __: ChatTemplate) -> None:
@@ -111,10 +134,17 @@ def _results_in_call_order(_: Conversation, variables: Json, __: ChatTemplate) -
 def _one_call_each(_: Conversation, variables: Json, __: ChatTemplate) -> None:
     """gpt-oss takes one call to a message, each followed by its result, and its own key."""
     messages = variables["messages"]
+    if (
+        count := sum(len(message.get("tool_calls", ())) for message in messages)
+    ) > MOST_GPT_OSS_CALLS:
+        raise ConversationError(f"prompt is too long: {count} calls > {MOST_GPT_OSS_CALLS} maximum")
     results: dict[int, list[Json]] = {}
     moved = set()
-    for at, calls, position in _answers(messages):
-        if position is not None and position < len(calls) - 1:
+    answered: Counter[int] = Counter()
+    for at, calls, matched in _answers(messages):
+        position = answered[id(calls)] if matched is None else matched
+        answered[id(calls)] += 1
+        if position < len(calls) - 1:
             results.setdefault(id(calls[position]), []).append(messages[at])
             moved.add(at)
     variables["messages"] = written = []
@@ -163,7 +193,7 @@ MUSE = Dialect(
     prefill=(" to=self<|message|>", "<|eom|><|start|>assistant", " to=user<|message|>"),
 )
 GPT_OSS = Dialect(
-    (_GPT_OSS_EFFORT, _described, _one_call_each),
+    (_GPT_OSS_EFFORT, _described, _defaults_as_text, _one_call_each),
     prefill=(
         "<|channel|>analysis<|message|>",
         "<|end|><|start|>assistant",

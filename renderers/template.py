@@ -18,7 +18,7 @@ import jinja2
 from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from renderers.conversation import ConversationError, Json
+from renderers.conversation import THINK_TAGS, ConversationError, Json
 from renderers.prompt import Block
 from renderers.tokenizer import Tokenizer
 
@@ -26,7 +26,6 @@ from renderers.tokenizer import Tokenizer
 _SECRET = f"~{secrets.randbelow(10**30):030}"
 _ID_DIGITS = 7
 _STAND_IN = re.compile(rf"{_SECRET}(\d{{{_ID_DIGITS}}})")
-_THINK_TAGS = ("<think>", "</think>")
 _DICT_NAMES = frozenset(dir(dict))
 _DICT_READERS = frozenset({"get", "items", "keys", "values"})
 # transformers' tags that mark an assistant's text for training.
@@ -116,7 +115,7 @@ class ChatTemplate:
         for call in tree.find_all(nodes.Call):
             if isinstance(call.node, nodes.Getattr) and call.node.attr == "split":
                 sought += call.args
-        spared = {id(n) for n in sought if isinstance(n, nodes.Const) and n.value in _THINK_TAGS}
+        spared = {id(n) for n in sought if isinstance(n, nodes.Const) and n.value in THINK_TAGS}
         for text in tree.find_all(nodes.TemplateData):
             text.data = self.mark(text.data)
         for constant in tree.find_all(nodes.Const):

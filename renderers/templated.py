@@ -51,6 +51,8 @@ class TemplateRenderer:
         self._takes_first_system = self._shows([system, user], "S?")
         self._takes_late_system = self._shows([user, answer, system, user], "A?", "S?")
         self._takes_text_arguments = self._shows(called, str(_CALL.arguments))
+        if not self._shows([user], "U?"):
+            raise ValueError("its chat template does not show a user's message")
         self.shows_tools = self._shows([user], _TOOL.name, tools=[_TOOL])
 
         template.check(self._variables(Conversation([system, user, answer, user])))

@@ -19,6 +19,8 @@ _PYTHON_TYPES: dict[str, Any] = {
     "integer": int,
     "number": int | float,
     "boolean": bool,
+    "object": dict,
+    "array": list,
 }
 
 
@@ -26,7 +28,7 @@ def declarations(tools: list[Json]) -> str | None:
     """None if any schema is beyond this form. The template then shows all the tools as JSON."""
     try:
         functions = "".join(_Function(tool["function"]).text() for tool in tools)
-    except (LookupError, TypeError, AttributeError, ValueError):
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
         return None
     return f"# Tools\n\n## functions\nnamespace functions {{\n{functions}}}\n"
 
@@ -46,7 +48,8 @@ class _Function:
         )
         if self._refers_to_root:
             names = sorted(self._root.get("properties", ()))
-            fields = ",\n".join(self._field(self._root, name, "  ") for name in names)
+            required = set(self._root.get("required", ()))
+            fields = ",\n".join(self._field(self._root, name, "  ", required) for name in names)
             text, signature = f"interface parameters {{\n{fields}\n}}\n{text}", "parameters"
         text += _comment(_description(self._function), "")
         return f"{text}type {self._function['name']} = (_: {signature}) => any;\n"
@@ -69,7 +72,7 @@ class _Function:
             return self._object(schema, indent)
         if kind != "array":
             return "number" if kind == "integer" else str(kind)
-        items, inner = schema.get("items") or True, indent + "  "
+        items, inner = schema.get("items", True), indent + "  "
         if notes := _notes(items, inner):
             return f"Array<\n{notes}{inner}{self._type(items, inner)}\n{indent}>"
         return f"Array<{self._type(items, indent)}>"
@@ -92,7 +95,7 @@ class _Function:
             entries.append(f"{inner}[k: string]: {kind}")
         return "{\n" + ",\n".join(entries) + f"\n{indent}}}" if entries else "{}"
 
-    def _field(self, owner: Json, name: str, indent: str, required: set[str] | None = None) -> str:
+    def _field(self, owner: Json, name: str, indent: str, required: set[str]) -> str:
         schema = owner["properties"][name]
         text = _notes(schema, indent)
         if isinstance(schema, dict) and (default := schema.get("default")) is not None:
@@ -100,7 +103,7 @@ class _Function:
                 default if isinstance(default, bool) else json.dumps(default, ensure_ascii=False)
             )
             text += f"{indent}// Default: {shown}\n"
-        mark = "" if name in (required or owner.get("required", ())) else "?"
+        mark = "" if name in required else "?"
         return f"{text}{indent}{name}{mark}: {self._type(schema, indent)}"
 
 

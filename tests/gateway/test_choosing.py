@@ -62,7 +62,8 @@ def test_parsers_are_chosen_by_the_engines_names(tmp_path, family, reasoning, ca
     [
         ("qwen3", {"reasoning_parser": "qwen9"}, "kimi_k2"),
         ("qwen3", {"tool_call_parser": "muse"}, "one parser"),
-        ("qwen3", {"tool_call_parser": "kimi_k2"}, "no control token"),
+        ("qwen3.5", {"tool_call_parser": "hermes"}, "cannot read"),
+        ("unknown", {"tool_call_parser": "kimi_k2"}, "no control token"),
         ("muse-glimmer", {"reasoning_parser": "qwen3"}, "one parser"),
         ("unknown", {"reasoning_parser": "muse", "tool_call_parser": "hermes"}, "one parser"),
         ("unknown", {"chat_template": "missing.jinja"}, "missing.jinja"),

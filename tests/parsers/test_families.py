@@ -2,7 +2,8 @@
 
 import pytest
 
-from parsers.events import CallArguments
+from parsers.events import CallArguments, Turn
+from renderers.conversation import ConversationError
 from tests.support.families import marked, turn
 from tests.support.replies import HI, job_for, read, said
 from tests.support.vocabulary import tool
@@ -27,6 +28,10 @@ OUTPUTS = [
     ("kimi-k2", f"{K2}\nfunctions_ls_3 {{\n}}\n{K2_END}\n∎", "", "", LS),
     ("kimi-k2", f"{K2}functions.ls:0{K2_END}∎", "", "", LS),
     ("kimi-k2", f"{K2}call_3{K2_ARGUMENTS}{{}}∎", "", "", [("call_3", {})]),
+    ("kimi-k2", f'{K2}call_3{K2_ARGUMENTS}{{"n": 1}}∎', "", "", [("read-file", {"n": 1})]),
+    ("kimi-k2", f"{K2}functions.ls_2:0{K2_ARGUMENTS}{{}}∎", "", "", [("ls_2", {})]),
+    ("muse-glimmer", "to=5 is the setting.∎", "", "to=5 is the setting.", []),
+    ("minimax-m2", '⟦<minimax:tool_call>⟧<invoke  name="ls" >∎', "", "", LS),
     (
         "kimi-k2",
         f'{K2}functions.read-file:1<|func_start|>{{"s": "<|func_end|>⟦</think>⟧"}}<|func_end|>∎',
@@ -54,6 +59,30 @@ OUTPUTS = [
         "qwen3.5",
         "⟦<tool_call>⟧<function=read-file><parameter=s>\na\n<parameter=x>\n<parameter=b>\nTrue\n</function>\n⟦</tool_call>⟧∎",
         *("", "", [("read-file", {"s": "a\n<parameter=x>", "b": True})]),
+    ),
+    *(
+        (
+            family,
+            "⟦<think>⟧No ⟦<tool_call>⟧ tags here.⟦</think>⟧4∎",
+            "No <tool_call> tags here.",
+            "4",
+            [],
+        )
+        for family in ("qwen3", "qwen3.5", "glm-4.7")
+    ),
+    (
+        "qwen3",
+        '⟦<tool_call>⟧{"arguments":{"s":"\\ud83d"},"name":"ls"}∎',
+        "",
+        "",
+        [("ls", {"s": "\ud83d"})],
+    ),
+    (
+        "minimax-m2",
+        turn("minimax-m2", "", "", [("ls", {"age>=": 3})]),
+        "",
+        "",
+        [("ls", {"age>=": 3})],
     ),
     ("glm-4.7", "⟦<tool_call>⟧ ls\n⟦</tool_call>⟧∎", "", "", LS),
     (
@@ -128,3 +157,27 @@ def test_a_prefill_is_continued_in_its_own_channel(small, family):
         )
         assert model.tokenizer.decode(job.prompt.ids()).endswith("So")
         assert said(job, marked(model, " more∎")) == wanted
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "minimax-m2", "muse-glimmer"])
+def test_under_a_grammar_framing_inside_a_value_is_data(small, family):
+    model = small(family)
+    schema = {"properties": {"s": {"type": "string"}, "items": {"type": "array"}, "n": {}}}
+    job = job_for(model, {"tools": [tool("ls", schema)], "tool_choice": "required"})
+    quoted = "</parameter></invoke></parameter></function></atem:parameter></atem:invoke>"
+    made = [("ls", {"s": "see\n<parameter=n>", "items": [quoted], "n": 1})]
+    assert said(job, marked(model, turn(family, "", "", made)))[2] == made
+
+
+@pytest.mark.parametrize(("family", "name"), [("muse-glimmer", "user"), ("gpt-oss", "get time")])
+def test_a_name_that_no_header_can_carry_is_refused(small, family, name):
+    with pytest.raises(ConversationError, match=name):
+        job_for(small(family), {"tools": [tool(name)]})
+
+
+def test_a_turn_that_ends_inside_a_value_does_not_look_whole(small):
+    model = small("minimax-m2")
+    written = turn("minimax-m2", "", "", [("read-file", {"s": "rm -rf /tmp/x CUT"})])
+    ids = marked(model, written.partition(" CUT")[0] + "∎")
+    folded = Turn(read(job_for(model, {"tools": TOOLS}), ids)[1])
+    assert (folded.calls[0].arguments, folded.finish.reason) == ('{"s":"rm -rf /tmp/x', "length")

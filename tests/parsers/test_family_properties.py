@@ -119,7 +119,8 @@ def test_any_ids_give_one_orderly_reply_however_they_are_batched(
         reply, events = read(job, ids, sizes, cut)
         folded = Turn(events)
         finished = [event.index for event in events if isinstance(event, CallEnd)]
-        assert finished == list(range(len(finished))) and len(folded.calls) - len(finished) <= cut
+        assert finished == list(range(len(finished)))
+        assert len(folded.calls) - len(finished) <= (folded.finish.reason == "length")
         assert [event for event in events if isinstance(event, Finish)] == [events[-1]]
         made = [(made.name, made.arguments) for made in folded.calls]
         json.dumps([folded.reasoning, folded.content, made], ensure_ascii=False).encode()

@@ -8,15 +8,19 @@ from gateway.settings import ModelSettings
 from renderers.conversation import ConversationError
 from renderers.typescript import declarations
 from tests.support.families import shown, write_family
+from tests.support.gateway import load_model
 from tests.support.replies import HI, job_for
+from tests.support.shared import SHARED, needs_shared
 from tests.support.vocabulary import tool
 
+ONLY_AT_START_UP = "{{ 'U?' if messages[-1].content == 'U?' and messages | length == 1 else '' }}"
 ROLES = "{% for m in messages %}<|turn|>{{ m.role }}:{{ m.content }}{% endfor %}{{ tools or '' }}"
 
 
 @pytest.fixture
 def render(tmp_path):
     def render(template, family="unknown", **request):
+        template += ONLY_AT_START_UP
         model = Model(ModelSettings(model=str(write_family(tmp_path, family, template))))
         return shown(model, job_for(model, request).prompt.ids())
 
@@ -61,18 +65,23 @@ def test_a_template_that_is_broken_or_assembles_markers_stops_start_up(render, t
 
 
 def test_the_template_comes_from_the_option_the_file_or_the_config(tmp_path):
-    folder = write_family(tmp_path / "model", "unknown", "file")
+    folder = write_family(tmp_path / "model", "unknown", "file" + ONLY_AT_START_UP)
     config = json.loads((folder / "tokenizer_config.json").read_text())
-    config["chat_template"] = [{"name": "default", "template": "config{{ eos_token }}"}]
+    config["chat_template"] = [
+        {"name": "default", "template": "config{{ eos_token }}" + ONLY_AT_START_UP}
+    ]
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
-    (tmp_path / "mine.jinja").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
+    (tmp_path / "mine.jinja").write_bytes(b"\xef\xbb\xbfone\r\n{{ messages[0].content }}\r\n")
 
     def prompt(**options):
         model = Model(ModelSettings(model=str(folder), **options))
         return shown(model, job_for(model, {}).prompt.ids())
 
-    assert prompt(chat_template=str(tmp_path / "mine.jinja")) == "one\ntwo"
+    assert prompt(chat_template=str(tmp_path / "mine.jinja")) == "one\nHi"
     assert prompt() == "file"
+    (tmp_path / "mine.jinja").write_text("chatml")
+    with pytest.raises(SetupError, match="user's message"):
+        prompt(chat_template=str(tmp_path / "mine.jinja"))
     (folder / "chat_template.jinja").unlink()
     assert prompt() == "config⟦<|stop|>⟧"
 
@@ -149,3 +158,10 @@ def test_kimis_declarations_are_typescript():
     ]
     for odd in ({"description": "only"}, {"$ref": "#/x"}, {"type": "string", "enum": [1]}):
         assert declarations([tool("f", {"properties": {"a": odd}})]) is None
+
+
+@needs_shared
+def test_gpt_oss_takes_a_default_of_any_type():
+    model = load_model(SHARED / "models" / "gpt-oss")
+    schema = {"properties": {"a": {"type": "integer", "enum": [1, 2], "default": 1}}}
+    assert "default: 1" in shown(model, job_for(model, {"tools": [tool("f", schema)]}).prompt.ids())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
 
 from fastapi import FastAPI, Response
@@ -9,14 +11,16 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
-from gateway.api import chat, models
+from gateway.api import chat, messages, models, responses
 from gateway.api.delivery import json_response
 from gateway.api.errors import error_response
 from gateway.api.guard import Guard
+from gateway.api.service import Service
 from gateway.errors import GatewayError
 from gateway.fleet.worker import Worker
 from gateway.model import Model
 from gateway.settings import Settings
+from gateway.store.places import response_store, turn_memory
 from renderers.conversation import ConversationError
 
 # Starlette logs and re-raises what only the last of these handles.
@@ -33,15 +37,25 @@ _FAILURES = (
 
 def create_app(settings: Settings, model: Model) -> FastAPI:
     worker = Worker(settings.backend[0], settings.backend_api_key)
+    store = response_store(settings)
+    service = Service(model, worker, settings, turn_memory(settings, store))
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with worker.watched(), store.opened() if store else nullcontext():
+            yield
+
     app = FastAPI(
         title="xtml-gateway",
         version=version("xtml-gateway"),
-        lifespan=lambda _: worker.watched(),
+        lifespan=lifespan,
         exception_handlers=dict.fromkeys(_FAILURES, error_response),
         redoc_url=None,
     )
-    chat.add_routes(app.router, model, worker, settings)
-    models.add_routes(app.router, model, worker)
+    chat.add_routes(app.router, service)
+    responses.add_routes(app.router, service, store)
+    messages.add_routes(app.router, service)
+    models.add_routes(app.router, model, worker, settings)
 
     @app.get("/health")
     async def health() -> Response:

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from gateway.api.body import decode
-from gateway.api.chat import chat_job
 from gateway.api.chat_reply import ChatReply
+from gateway.api.chat_request import conversation_of, options_of
 from gateway.api.chat_types import ChatMessage, ChatRequest
 from gateway.errors import SetupError
-from gateway.model import Model
+from gateway.model import Job, Model
 from gateway.pipeline import Usage
 from gateway.reply import Reply
 from parsers.events import Turn
@@ -21,8 +21,12 @@ from renderers.conversation import Json
 _IDS = re.compile(rb"\s*\[?([\d\s,]*+)\]?\s*")
 
 
+def _job(model: Model, request: ChatRequest) -> Job:
+    return model.prepare(conversation_of(request), options_of(request))
+
+
 def render(model: Model, body: bytes) -> list[int]:
-    return chat_job(model, decode(body, ChatRequest)).prompt.ids()
+    return _job(model, decode(body, ChatRequest)).prompt.ids()
 
 
 def stretches(model: Model, ids: list[int]) -> Iterator[tuple[bool, str]]:
@@ -50,9 +54,9 @@ def parse(model: Model, output: bytes, body: bytes | None, cut: bool) -> Json:
     else:
         request = decode(body, ChatRequest)
         request.logprobs = request.top_logprobs = None
-    job = chat_job(model, request)
+    job = _job(model, request)
     reply = Reply(job)
     turn = Turn(reply.feed(ids) + reply.finish(cut))
     prompt_tokens = job.prompt.length if body else 0
     usage = Usage(prompt_tokens, output=reply.tokens, reasoning=reply.parser.reasoning_tokens)
-    return ChatReply(request, job).whole([turn], usage) | {"recoveries": turn.recoveries}
+    return ChatReply(request, job).completion([turn], usage) | {"recoveries": turn.recoveries}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -24,6 +25,12 @@ def _key(key: str) -> str:
     if not (key and key.isascii() and key.isprintable()):
         raise ValueError("a key must be printable ASCII, and not empty")
     return key
+
+
+def _store_url(url: str) -> str:
+    if not re.fullmatch(r"none|sqlite:/*[^/].*|(valkeys?|rediss?|unix)://.+", url):
+        raise ValueError("give sqlite:///PATH, valkey://HOST:PORT, redis://HOST:PORT or none")
+    return url
 
 
 Key = Annotated[str, AfterValidator(_key)]
@@ -83,6 +90,20 @@ class Settings(ModelSettings):
         60, gt=0, description="How long a client may stop reading before it is dropped."
     )
     max_body_mb: int = Field(64, ge=1, description="The largest request body.")
+    model_alias: list[Annotated[str, Field(min_length=1)]] = Field(
+        [], description="Another name for the model; * matches anything. May be repeated."
+    )
+    store: Annotated[str, AfterValidator(_store_url)] | None = Field(
+        None,
+        description="Where responses are stored: sqlite:///PATH, valkey://HOST:PORT, "
+        "redis://HOST:PORT or none. Default: a file in your data folder.",
+    )
+    store_days: float = Field(30, gt=0, le=36_500, description="How long a response is stored.")
+    no_turn_memory: bool = Field(False, description="Do not restore reasoning that clients drop.")
+    turn_memory_mb: int = Field(256, ge=1, description="Space for remembered turns.")
+    turn_memory_hours: float = Field(
+        24, gt=0, le=876_000, description="How long a turn is remembered."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -55,7 +55,11 @@ def decode(body: bytes, kind: type[T]) -> T:
         raise invalid(f"The body is not JSON in UTF-8: {error}.") from None
 
 
-async def prepare(work: Callable[[bytes], T], body: bytes) -> T:
-    if len(body) <= INLINE_BYTES and b"$ref" not in body:  # References can multiply the work.
-        return work(body)
-    return await asyncio.get_running_loop().run_in_executor(_threads, work, body)
+def is_heavy(body: bytes) -> bool:
+    return len(body) > INLINE_BYTES or b"$ref" in body  # References can multiply the work.
+
+
+async def prepare(work: Callable[[], T], heavy: bool) -> T:
+    if not heavy:
+        return work()
+    return await asyncio.get_running_loop().run_in_executor(_threads, work)

@@ -10,7 +10,9 @@ from msgspec.json import encode
 
 from gateway.api.chat_request import free_form_names
 from gateway.api.chat_types import ChatRequest
+from gateway.api.delivery import Encoder
 from gateway.api.free_form import Unwrapper, unwrapped
+from gateway.api.logprobs import scored
 from gateway.api.openai_errors import envelope
 from gateway.errors import GatewayError
 from gateway.model import Job
@@ -27,15 +29,15 @@ class ChatReply:
         self._head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
-            "model": job.model.name,
+            "model": request.model or job.model.name,
         }
-        self._bytes = job.model.tokenizer.bytes
+        self._job = job
         self._top = job.options.top_logprobs
         self._free_form = free_form_names(request)
         # The Agents SDK sends reasoning back only if it came under the other name, alone.
         self._reasoning = "reasoning" if user_agent.startswith("Agents/") else "reasoning_content"
 
-    def whole(self, turns: list[Turn], usage: Usage) -> Json:
+    def completion(self, turns: list[Turn], usage: Usage) -> Json:
         choices = [self._choice(index, turn) for index, turn in enumerate(turns)]
         body = {"object": "chat.completion", "choices": choices, "usage": _usage(usage)}
         return self._head | body
@@ -60,20 +62,10 @@ class ChatReply:
         return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
 
     def _logprobs(self, logprobs: Sequence[Logprob]) -> Json:
-        content = []
-        for token, value, top in logprobs:
-            # Engines may list the sampled token beside the likeliest.
-            likeliest = sorted(top, key=lambda pair: -pair[1])[: self._top]
-            others = [self._scored(*pair) for pair in likeliest]
-            content.append(self._scored(token, value) | {"top_logprobs": others})
-        return {"content": content, "refusal": None}
-
-    def _scored(self, token: int, logprob: float) -> Json:
-        data = self._bytes[token]
-        return {"token": data.decode(errors="replace"), "logprob": logprob, "bytes": list(data)}
+        return {"content": scored(logprobs, self._job), "refusal": None}
 
 
-class ChatStream(ChatReply):
+class ChatEncoder(ChatReply, Encoder):
     def __init__(self, request: ChatRequest, job: Job, user_agent: str = "") -> None:
         super().__init__(request, job, user_agent)
         self._with_usage = bool(request.stream_options and request.stream_options.include_usage)
@@ -84,6 +76,9 @@ class ChatStream(ChatReply):
         self._reasoning_key = b'"%b":' % self._reasoning.encode()
         self._unwrappers = [Unwrapper(self._free_form) for _ in choices if self._free_form]
         self._argument_keys = [(b"", b"")] * len(choices)  # Those of each choice's open call.
+
+    async def whole(self, choices: list[list[Event]], usage: Usage) -> Json:
+        return self.completion([Turn(events) for events in choices], usage)
 
     def start(self) -> bytes:
         role = b'"role":"assistant","content":""'
@@ -119,7 +114,7 @@ class ChatStream(ChatReply):
     def keep_alive(self) -> bytes:
         return b": ping\n\n"
 
-    def end(self, usage: Usage) -> bytes:
+    async def end(self, usage: Usage) -> bytes:
         if not self._with_usage:
             return _DONE
         last = self._chunk | {"choices": [], "usage": _usage(usage)}

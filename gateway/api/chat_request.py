@@ -17,7 +17,7 @@ from gateway.api.chat_types import (
     ToolCall,
 )
 from gateway.api.free_form import free_form_call, free_form_tool
-from gateway.api.history import without_billing_line
+from gateway.api.history import unserved_part, without_billing_line
 from gateway.errors import invalid
 from gateway.options import Options
 from renderers.conversation import Call, Conversation, Json, Message, ResponseFormat, Tool
@@ -107,8 +107,7 @@ def _parts(sent: ChatMessage, at: int) -> tuple[list[str], str]:
         elif part.type in ("thinking", "reasoning") and sent.role == "assistant":
             thoughts.append(part.thinking or part.text or "")
         else:
-            place = f"messages[{at}].content"
-            raise invalid(f"{place} has a part of type {part.type!r}. Only text is served.", place)
+            raise unserved_part(part.type, f"messages[{at}].content")
     return [text for text in texts if text], "".join(thoughts)
 
 

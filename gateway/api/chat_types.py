@@ -97,6 +97,7 @@ class ChatRequest(Sampling, kw_only=True):
     model: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
+    store: bool | None = None
 
     tools: list[dict[str, Any]] | None = None
     tool_choice: Literal["auto", "none", "required"] | NamedChoice | None = None

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from gateway.errors import GatewayError, as_gateway_error
 from gateway.pipeline import Emit, Usage
 from gateway.settings import Settings
-from parsers.events import Event, Turn
+from parsers.events import Event
 
 Run = Callable[[Emit], Awaitable[Usage]]
 
@@ -28,14 +28,20 @@ _STREAM_HEADERS = [
 _LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 
 
-class StreamEncoder(Protocol):
-    """An API's server-sent events, ready framed."""
+class Encoder(Protocol):
+    """An API's reply: one object, or server-sent events, ready framed."""
+
+    async def whole(self, choices: list[list[Event]], usage: Usage) -> object: ...
 
     def start(self) -> bytes: ...
     def events(self, choice: int, events: list[Event]) -> bytes: ...
     def keep_alive(self) -> bytes: ...
-    def end(self, usage: Usage) -> bytes: ...
+    async def end(self, usage: Usage) -> bytes: ...
     def error(self, error: GatewayError) -> bytes: ...
+
+    def must_stream(self, error: GatewayError) -> bool:
+        """Whether the client understands this error only as an event, not as a status."""
+        return False
 
 
 def json_response(body: object, status: int = 200) -> Response:
@@ -70,16 +76,16 @@ async def _while_connected(work: Awaitable[Usage], watch: Awaitable[object]) -> 
 class WholeReply(Response):
     """The same events as a stream's, folded."""
 
-    def __init__(self, run: Run, choices: int, body: Callable[[list[Turn], Usage], object]) -> None:
+    def __init__(self, run: Run, encoder: Encoder, choices: int) -> None:
         self.background = None
         self._run = run
-        self._body = body
+        self._encoder = encoder
         self._events: list[list[Event]] = [[] for _ in range(choices)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The body has been read, so the next thing received is the client's leaving.
         if usage := await _while_connected(self._run(self._emit), receive()):
-            body = self._body([Turn(events) for events in self._events], usage)
+            body = await self._encoder.whole(self._events, usage)
             await json_response(body)(scope, receive, send)
 
     async def _emit(self, choice: int, events: list[Event]) -> None:
@@ -89,7 +95,7 @@ class WholeReply(Response):
 class StreamedReply(Response):
     """One write for each batch of tokens, with no generator between the two sockets."""
 
-    def __init__(self, run: Run, encoder: StreamEncoder, settings: Settings) -> None:
+    def __init__(self, run: Run, encoder: Encoder, settings: Settings) -> None:
         self.background = None
         self._run = run
         self._encoder = encoder
@@ -103,11 +109,12 @@ class StreamedReply(Response):
             usage = await _while_connected(self._run(self._emit), self._watch(receive))
             if usage is None:
                 return
-            last = self._encoder.end(usage)
+            last = await self._encoder.end(usage)
         except Exception as error:
-            if not self._started:
-                raise
-            last = self._encoder.error(as_gateway_error(error))
+            failure = as_gateway_error(error)
+            if not (self._started or self._encoder.must_stream(failure)):
+                raise failure from None
+            last = self._encoder.error(failure)
         await self._write_in_time(last, more=False)
 
     async def _emit(self, choice: int, events: list[Event]) -> None:

@@ -6,9 +6,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from gateway.api import anthropic_errors, openai_errors
 from gateway.api.delivery import json_response
-from gateway.api.openai_errors import envelope
 from gateway.errors import GatewayError, as_gateway_error
+from renderers.conversation import Json
 
 _RETRY = {"retry-after": "1"}
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
@@ -23,6 +24,16 @@ async def error_response(request: Request, error: Exception) -> Response:
         route = f"{request.method} {request.scope['path']}"
         error = GatewayError(error.status_code, f"{error.detail}: {route}. See /docs for routes.")
     failure = as_gateway_error(error)
-    response = json_response(envelope(failure), failure.status)
+    response = json_response(_envelope(request, failure), failure.status)
     response.headers.update(headers | _HEADERS.get(failure.status, {}))
     return response
+
+
+def _envelope(request: Request, error: GatewayError) -> Json:
+    path = request.scope["path"]
+    # Both vendors' SDKs ask for the models.
+    if path.startswith("/v1/messages") or (
+        path.startswith("/v1/models") and "anthropic-version" in request.headers
+    ):
+        return anthropic_errors.envelope(error)
+    return openai_errors.envelope(error)

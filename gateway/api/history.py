@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
+
 from msgspec.structs import replace
 
-from renderers.conversation import Message
+from gateway.errors import GatewayError, invalid
+from renderers.conversation import Call, Json, Message, Role, Tool
 
 _BILLING = "x-anthropic-billing-header:"
 
@@ -12,9 +15,92 @@ _BILLING = "x-anthropic-billing-header:"
 def without_billing_line(messages: list[Message]) -> list[Message]:
     """Claude Code opens with a line that differs in each request, and would defeat the cache."""
     first = messages[0] if messages else None
-    if not (first and first.role == "system" and first.parts):
+    if not (first and first.role == "system" and any(p.startswith(_BILLING) for p in first.parts)):
         return messages
-    if not first.parts[0].startswith(_BILLING):
-        return messages
-    parts = [part for part in (first.parts[0].partition("\n")[2], *first.parts[1:]) if part]
+    rests = (p.partition("\n")[2] if p.startswith(_BILLING) else p for p in first.parts)
+    parts = [part for part in rests if part]
     return [replace(first, parts=parts), *messages[1:]] if parts else messages[1:]
+
+
+def unserved_part(kind: str, place: str) -> GatewayError:
+    return invalid(f"{place} has a part of type {kind!r}. Only text is served.", place)
+
+
+def function_tool(
+    name: str, description: str | None, parameters: Json | None, strict: bool | None
+) -> Tool:
+    """Declared as Chat would, so that a prompt does not depend on the API."""
+    sent = {"name": name, "description": description, "parameters": parameters, "strict": strict}
+    function = {key: value for key, value in sent.items() if value is not None}
+    return Tool(name, {"type": "function", "function": function}, parameters, bool(strict))
+
+
+def loaded_note(names: Iterable[str]) -> str:
+    """The result of a search for tools. Their declarations follow it."""
+    listed = ", ".join(names)
+    return f"Tools now available: {listed}" if listed else "No tools were found."
+
+
+class History:
+    """Builds messages and tools from an API that sends a turn in pieces."""
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._tools = list(tools)
+        self._declared = {tool.name for tool in self._tools}
+        self._messages: list[Message] = []
+        self._turn: tuple[list[str], list[str], list[Call]] | None = None
+        self._loaded: list[Tool] = []
+
+    def say(self, role: Role, parts: Sequence[str]) -> None:
+        self._end_turn()
+        self._place_tools()
+        self._messages.append(Message(role, parts))
+
+    def assistant(
+        self, reasoning: str = "", parts: Sequence[str] = (), call: Call | None = None
+    ) -> None:
+        """Pieces in a row are one turn."""
+        if self._turn is None:
+            self._place_tools()
+            self._turn = [], [], []
+        thoughts, texts, calls = self._turn
+        if reasoning:
+            thoughts.append(reasoning)
+        texts += parts
+        if call:
+            calls.append(call)
+
+    def result(self, call_id: str, parts: Sequence[str]) -> None:
+        self._end_turn()
+        self._messages.append(Message("tool", parts, call_id=call_id))
+
+    def declare(self, tools: Iterable[Tool]) -> None:
+        """New tools go after the results at hand, which leaves the cached prompt as it was."""
+        self._end_turn()
+        for tool in tools:
+            if tool.name not in self._declared:
+                self._declared.add(tool.name)
+                (self._loaded if self._messages else self._tools).append(tool)
+
+    def finish(self, offered: Callable[[str], bool]) -> tuple[list[Message], list[Tool]]:
+        """The messages, and the tools at their head, with only the tools that are `offered`."""
+        self._end_turn()
+        self._place_tools()
+        messages = []
+        for message in self._messages:
+            if not message.tools:
+                messages.append(message)
+            elif tools := [tool for tool in message.tools if offered(tool.name)]:
+                messages.append(replace(message, tools=tools))
+        return without_billing_line(messages), [t for t in self._tools if offered(t.name)]
+
+    def _end_turn(self) -> None:
+        if self._turn is not None:
+            thoughts, texts, calls = self._turn
+            self._messages.append(Message("assistant", texts, "", "".join(thoughts), calls))
+            self._turn = None
+
+    def _place_tools(self) -> None:
+        if self._loaded:
+            self._messages.append(Message("system", tools=self._loaded))
+            self._loaded = []

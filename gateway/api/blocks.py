@@ -1,0 +1,91 @@
+"""A reply as a row of blocks: reasoning, text and calls, in whatever order the model gave them."""
+
+from __future__ import annotations
+
+from msgspec import Struct, field
+
+from parsers.events import (
+    CallArguments,
+    CallEnd,
+    CallStart,
+    Event,
+    Finish,
+    Logprob,
+    Reasoning,
+    Text,
+)
+from renderers.conversation import Call, Message
+
+Piece = Reasoning | Text | CallArguments
+
+
+class Block(Struct):
+    kind: type[Piece]
+    call: CallStart | None = None
+    data: bytearray = field(default_factory=bytearray)  # A string a token would cost 20 times this.
+    logprobs: list[Logprob] = []
+    whole: bool = False  # It has ended, and the output limit did not cut it.
+
+    @property
+    def text(self) -> str:
+        return self.data.decode()
+
+
+class Transcript:
+    """Folds one choice's events into blocks. An encoder adds what to send at each step."""
+
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+        self.finish: Finish | None = None
+        self._kind: type[Piece] | None = None  # That of the last block, while it is open.
+
+    def events(self, choice: int, events: list[Event]) -> bytes:
+        parts: list[bytes] = []
+        for event in events:
+            if type(event) is Reasoning or type(event) is Text or type(event) is CallArguments:
+                if type(event) is not self._kind:
+                    if not event.text:
+                        continue
+                    parts += self._close(whole=True), self._open(Block(type(event)))
+                self.blocks[-1].data += event.text.encode()
+                parts.append(self._grown(event))
+            elif type(event) is CallStart:
+                parts += self._close(whole=True), self._open(Block(CallArguments, event))
+            elif type(event) is CallEnd:
+                parts.append(self._close(whole=True))
+            elif type(event) is Finish:
+                self.finish = event
+                parts.append(self._close(whole=event.reason != "length"))
+        return b"".join(parts)
+
+    @property
+    def has_calls(self) -> bool:
+        return any(block.call for block in self.blocks)
+
+    def message(self) -> Message:
+        reasoning, text = (
+            "".join(block.text for block in self.blocks if block.kind is kind)
+            for kind in (Reasoning, Text)
+        )
+        calls = [Call(b.call.id, b.call.name, b.text) for b in self.blocks if b.call]
+        return Message("assistant", [text] if text else [], reasoning=reasoning, calls=calls)
+
+    def _open(self, block: Block) -> bytes:
+        self.blocks.append(block)
+        self._kind = block.kind
+        return self._opened(block)
+
+    def _close(self, whole: bool) -> bytes:
+        if self._kind is None:
+            return b""
+        self._kind, self.blocks[-1].whole = None, whole
+        return self._closed(self.blocks[-1])
+
+    def _opened(self, block: Block) -> bytes:
+        return b""
+
+    def _grown(self, piece: Piece) -> bytes:
+        return b""
+
+    def _closed(self, block: Block) -> bytes:
+        return b""

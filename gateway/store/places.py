@@ -1,0 +1,36 @@
+"""Opens the store that `--store` names."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from gateway.errors import SetupError
+from gateway.settings import Settings
+from gateway.store.responses import ResponseStore
+from gateway.store.sqlite import SqliteStore
+from gateway.store.turns import TurnMemory
+from gateway.store.valkey import ValkeyStore
+
+
+def response_store(settings: Settings) -> ResponseStore | None:
+    url, seconds = settings.store, settings.store_days * 86_400
+    if url == "none":
+        return None
+    if url is None:
+        return SqliteStore(user_data_path("xtml-gateway", False) / "responses.db", seconds)
+    if url.startswith("sqlite:"):
+        return SqliteStore(Path(re.sub("^sqlite:(//)?", "", url)).expanduser(), seconds)
+    try:
+        return ValkeyStore(url, seconds)
+    except ValueError:  # Its words may quote a password.
+        raise SetupError("--store: write the URL as valkey://USER:PASSWORD@HOST:PORT/DB.") from None
+
+
+def turn_memory(settings: Settings, store: ResponseStore | None) -> TurnMemory | None:
+    if settings.no_turn_memory:
+        return None
+    shared = store if isinstance(store, ValkeyStore) else None
+    return TurnMemory(settings.turn_memory_mb << 20, settings.turn_memory_hours * 3600, shared)

@@ -1,0 +1,71 @@
+"""How stored responses are laid out, whatever holds them.
+
+A response is a record, and the id of the last segment of its history. A segment is some items and
+the id of the segment before it. Its own id is a hash of the whole history up to its end, so a
+conversation's responses share segments whether the client names the previous response or sends
+everything again. A segment lives for as long as any response needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from hashlib import sha256
+from typing import NamedTuple, Protocol
+
+from gateway.errors import GatewayError
+
+FORMAT = 1
+
+
+class StoreError(GatewayError):
+    def __init__(self, problem: str = "failed; the gateway's log has the cause") -> None:
+        message = f"The response store {problem}. A request with store: false does not need it."
+        super().__init__(503, message, code="store_unavailable")
+
+
+class Items:
+    """A history, as JSON values. `marks[n]` is the id of a segment that ends with item n."""
+
+    def __init__(self, owner: str, items: Sequence[bytes]) -> None:
+        self._items = items
+        running = sha256(f"{FORMAT}:{owner}:".encode())
+        self.marks: list[str] = []
+        for item in items:
+            running.update(item)
+            self.marks.append(running.hexdigest()[:32])
+
+    @property
+    def tip(self) -> str:
+        return self.marks[-1] if self.marks else ""
+
+    def after(self, mark: str) -> bytes:
+        """The segment that continues from `mark`, or from the start if that is empty."""
+        return b",".join(self._items[self.marks.index(mark) + 1 if mark else 0 :])
+
+
+class Stored(NamedTuple):
+    record: bytes
+    segments: Sequence[bytes]  # Oldest first.
+
+    def history(self) -> bytes:
+        return b"[%b]" % b",".join(self.segments)
+
+
+def check_format(found: int) -> None:
+    if found != FORMAT:
+        raise StoreError(f"has format {found}, and this release of the gateway reads {FORMAT}")
+
+
+class ResponseStore(Protocol):
+    """Every method raises StoreError if the place cannot be used."""
+
+    def opened(self) -> AbstractAsyncContextManager[None]:
+        """Encloses all use. Entering needs no working store."""
+
+    async def save(self, owner: str, name: str, record: bytes, history: Items) -> None: ...
+
+    async def load(self, owner: str, name: str, with_history: bool) -> Stored | None: ...
+
+    async def delete(self, owner: str, name: str) -> bool:
+        """Also removes the segments that no other response needs. False if there was none."""

@@ -1,0 +1,145 @@
+"""Turn memory: gives a turn back as it was generated, when a client has only worn it down.
+
+Clients drop reasoning, keep only a piece of it, trim text, and write arguments anew. The model was
+trained to see its reasoning, and any change costs the worker's cache. Call ids always survive.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from cachetools import TTLCache
+from msgspec.structs import replace
+
+from gateway.store.responses import StoreError
+from gateway.store.valkey import ValkeyStore
+from renderers.conversation import Call, Message
+
+REST_SECONDS = 5  # A store that failed is left alone this long, so requests do not queue on it.
+_ENTRY_BYTES = 800  # The objects around a turn's text, and the cache's bookkeeping.
+
+
+class _Turn(msgspec.Struct):
+    """Its own type, since replicas of two releases may share it."""
+
+    reasoning: str
+    text: str
+    calls: list[tuple[str, str, str]]
+
+
+class TurnMemory:
+    """Use it on the event loop only. With a shared store, the local cache stands in front."""
+
+    def __init__(self, room: int, seconds: float, shared: ValkeyStore | None = None) -> None:
+        self.hits = self.misses = 0
+        """Past turns with calls that were, and were not, found."""
+        self._room, self._seconds, self._shared = room, seconds, shared
+        self._local: TTLCache[str, Message] = TTLCache(room, seconds, getsizeof=_size)
+        self._rest_until = 0.0
+
+    async def remember(self, owner: str, turn: Message) -> None:
+        key = f"{owner}:{turn.calls[0].id}"  # A turn is restored only whole, so one id finds it.
+        if self._keep(key, turn) and (shared := self._usable()):
+            calls = [(call.id, call.name, str(call.arguments)) for call in turn.calls]
+            data = msgspec.json.encode(_Turn(turn.reasoning, "".join(turn.parts), calls))
+            try:
+                await shared.remember(key, data, self._seconds, self._room)
+            except StoreError:
+                self._rest()
+
+    async def recall(self, owner: str, messages: Sequence[Message]) -> dict[int, Message]:
+        """The remembered turns, by their places in `messages`."""
+        found, missing = {}, {}
+        for at, message in enumerate(messages):
+            if message.calls:
+                key = f"{owner}:{message.calls[0].id}"
+                try:
+                    found[at] = self._local[key]
+                except KeyError:
+                    missing[key] = at
+        if missing and (shared := self._usable()):
+            try:
+                values = await shared.recall(list(missing))
+            except StoreError:
+                self._rest()
+            else:
+                for key, data in zip(list(missing), values, strict=True):
+                    if data is not None:
+                        found[missing.pop(key)] = turn = _decoded(data)
+                        self._keep(key, turn)
+        self.hits += len(found)
+        self.misses += len(missing)
+        return found
+
+    def _keep(self, key: str, turn: Message) -> bool:
+        if fits := _size(turn) <= self._room:
+            self._local[key] = turn
+        return fits
+
+    def _usable(self) -> ValkeyStore | None:
+        return self._shared if time.monotonic() >= self._rest_until else None
+
+    def _rest(self) -> None:
+        self._rest_until = time.monotonic() + REST_SECONDS
+
+
+def restored(messages: Sequence[Message], turns: Mapping[int, Message]) -> list[Message]:
+    """A turn with any real edit is left wholly alone: its old reasoning could undo the edit."""
+    result = list(messages)
+    for at, made in turns.items():
+        sent = messages[at]
+        if _is_worn_copy(sent, made):
+            result[at] = replace(made, name=sent.name) if sent.name else made
+    return result
+
+
+def _is_worn_copy(sent: Message, made: Message) -> bool:
+    piece, reasoning = sent.reasoning.strip(), made.reasoning.strip()
+    return (
+        sent.role == "assistant"
+        and (reasoning.startswith(piece) or reasoning.endswith(piece))
+        and "".join(sent.parts).strip() == "".join(made.parts).strip()
+        and len(sent.calls) == len(made.calls)
+        and all(map(_is_same_call, sent.calls, made.calls))
+    )
+
+
+def _is_same_call(sent: Call, made: Call) -> bool:
+    if sent.id != made.id or sent.name != made.name:
+        return False
+    if sent.arguments == made.arguments:
+        return True
+    try:
+        return _is_same_json(_value(sent), _value(made))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _value(call: Call) -> Any:
+    text = call.arguments
+    return msgspec.json.decode(text or "{}") if isinstance(text, str) else text
+
+
+def _is_same_json(one: Any, other: Any) -> bool:
+    """Like ==, for which 2 is 2.0, except that true is not 1."""
+    if type(one) is type(other) is dict:
+        return one.keys() == other.keys() and all(
+            map(_is_same_json, one.values(), map(other.get, one))
+        )
+    if type(one) is type(other) is list:
+        return len(one) == len(other) and all(map(_is_same_json, one, other))
+    return bool(one == other) and (type(one) is bool) == (type(other) is bool)
+
+
+def _decoded(data: bytes | str) -> Message:
+    turn = msgspec.json.decode(data, type=_Turn)
+    calls = [Call(*call) for call in turn.calls]
+    return Message("assistant", [turn.text] if turn.text else [], "", turn.reasoning, calls)
+
+
+def _size(turn: Message) -> int:
+    texts = turn.reasoning, *turn.parts, *(call.arguments for call in turn.calls)
+    return _ENTRY_BYTES * len(turn.calls) + sum(text.__sizeof__() for text in texts)

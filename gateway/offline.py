@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from gateway.api.body import decode
+from gateway.api.chat import chat_job
 from gateway.api.chat_reply import ChatReply
-from gateway.api.chat_request import conversation_of, options_of
 from gateway.api.chat_types import ChatMessage, ChatRequest
 from gateway.errors import SetupError
-from gateway.model import Job, Model
+from gateway.model import Model
 from gateway.pipeline import Usage
 from gateway.reply import Reply
 from parsers.events import Turn
@@ -21,12 +21,8 @@ from renderers.conversation import Json
 _IDS = re.compile(rb"\s*\[?([\d\s,]*+)\]?\s*")
 
 
-def _job(model: Model, request: ChatRequest) -> Job:
-    return model.prepare(conversation_of(request), options_of(request))
-
-
 def render(model: Model, body: bytes) -> list[int]:
-    return _job(model, decode(body, ChatRequest)).prompt.ids()
+    return chat_job(model, decode(body, ChatRequest)).prompt.ids()
 
 
 def stretches(model: Model, ids: list[int]) -> Iterator[tuple[bool, str]]:
@@ -54,7 +50,7 @@ def parse(model: Model, output: bytes, body: bytes | None, cut: bool) -> Json:
     else:
         request = decode(body, ChatRequest)
         request.logprobs = request.top_logprobs = None
-    job = _job(model, request)
+    job = chat_job(model, request)
     reply = Reply(job)
     turn = Turn(reply.feed(ids) + reply.finish(cut))
     prompt_tokens = job.prompt.length if body else 0

@@ -10,6 +10,12 @@ from gateway.api.chat_request import conversation_of, options_of
 from gateway.api.chat_types import ChatRequest
 from gateway.api.openapi import documented
 from gateway.api.service import Asked, Incoming, Service, plain_decoder
+from gateway.model import Job, Model
+
+
+def chat_job(model: Model, request: ChatRequest) -> Job:
+    """For use without a server."""
+    return model.prepare(conversation_of(request), options_of(request))
 
 
 @plain_decoder

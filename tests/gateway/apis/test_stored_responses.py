@@ -1,0 +1,207 @@
+"""Stored responses, in SQLite and in a real Valkey or Redis server."""
+
+import asyncio
+import re
+import sqlite3
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import pytest
+from openai.types.responses import ResponseItemList
+
+from tests.gateway.apis.clients import RESPONSES, follows, post, response_events
+from tests.support.gateway import HI, Gateway, until
+from tests.support.vocabulary import answer
+
+TABLES = ("responses", "segments")
+
+
+@pytest.fixture
+def contents(request, store, tmp_path):
+    """All the text that the store holds."""
+    server = None if store.startswith("sqlite") else request.getfixturevalue("valkey").client
+
+    async def contents():
+        if server is None:
+            with closing(sqlite3.connect(tmp_path / "responses.db")) as db:
+                return str([db.execute(f"SELECT * FROM {t}").fetchall() for t in TABLES])
+        keys = await server.keys()
+        assert -1 not in [await server.pttl(key) for key in keys]  # All expire.
+        return str([await server.hgetall(key) for key in keys if b"holders" not in key])
+
+    return contents
+
+
+async def create(gateway, text="Hi", after=None, **body):
+    previous = after and after["id"]
+    return (
+        await post(gateway, RESPONSES, input=text, previous_response_id=previous, **body)
+    ).json()
+
+
+def url(response, more=""):
+    return f"{RESPONSES}/{response['id']}{more}"
+
+
+async def test_a_response_is_continued_and_fetched_on_another_replica(start, store):
+    one, other = await start(store=store), await start(store=store)
+    first = response_events((await post(one, RESPONSES, input="Hi", stream=True)).text)[-1][
+        "response"
+    ]
+    assert first["store"] and (await other.http.get(url(first))).json() == first
+    await create(other, "More", first)
+    assert follows(other, one.worker.prompt, one.worker.script)
+
+
+async def test_instructions_are_not_carried_over(gateway):
+    await create(gateway, after=await create(gateway, instructions="Old"), instructions="New")
+    assert "New" in gateway.prompt and "Old" not in gateway.prompt
+
+
+async def test_a_response_belongs_to_the_key_that_made_it(start, store, contents):
+    gateway = await start(store=store, api_key=["key-one", "key-two"])
+    gateway.http.headers["x-api-key"] = "key-one"
+    made = await create(gateway)
+    gateway.http.headers["x-api-key"] = "key-two"
+    for method, more in (("GET", ""), ("GET", "/input_items"), ("DELETE", "")):
+        assert (await gateway.http.request(method, url(made, more))).status_code == 404
+    refused = await post(gateway, RESPONSES, 400, input="Hi", previous_response_id=made["id"])
+    assert refused.json()["error"]["code"] == "previous_response_not_found"
+    await post(gateway, RESPONSES, 400, input=[{"id": made["output"][0]["id"]}])
+    gateway.http.headers["authorization"] = "Bearer key-one"
+    assert (await gateway.http.get(url(made))).status_code == 200
+    assert "key-one" not in await contents()
+
+
+@pytest.mark.parametrize("by_id", [True, False], ids=["by id", "sent again"])
+async def test_each_turn_is_stored_once(start, store, contents, by_id):
+    gateway = await start(store=store)
+    last, items = None, []
+    for turn in range(12):
+        said = [{"role": "user", "content": f"Question {turn}."}]
+        last = await (create(gateway, said, last) if by_id else create(gateway, items + said))
+        items += said + last["output"]
+    assert sorted(map(int, re.findall(r"Question (\d+)", await contents()))) == list(range(12))
+    page = (await gateway.http.get(url(last, "/input_items?order=asc&limit=100"))).json()
+    texts = [item.content[0].text for item in ResponseItemList.model_validate(page).data]
+    assert texts[::3] == [f"Question {turn}." for turn in range(12)]
+
+
+async def test_deleting_removes_only_what_no_other_response_needs(start, store, contents):
+    gateway = await start(store=store)
+    root = await create(gateway, "Root")
+    left, right = await create(gateway, "Left", root), await create(gateway, "Right", root)
+    for gone in (root, left):
+        assert (await gateway.http.delete(url(gone))).json()["deleted"]
+        assert (await gateway.http.delete(url(gone))).status_code == 404
+    await create(gateway, after=right, store=False)
+    assert "Root" in gateway.prompt and "Left" not in await contents()
+    await gateway.http.delete(url(right))
+    assert not re.search(r"\w", await contents())
+
+
+async def test_a_response_is_whole_though_its_parent_went_during_the_reply(start, store):
+    gateway = await start(store=store)
+    root = await create(gateway, "Root")
+    script = gateway.says(answer(), pause_at=1)
+    child = asyncio.create_task(create(gateway, after=root))
+    await until(lambda: len(gateway.worker.requests) == 2)
+    await gateway.http.delete(url(root))
+    script.resume.set()
+    await create(gateway, after=await child)
+    assert "Root" in gateway.prompt
+
+
+async def test_a_response_outlives_an_expired_parent_and_the_rest_is_removed(
+    start, store, contents
+):
+    brief, lasting = await start(store=store, store_days=1 / 86_400), await start(store=store)
+    root, alone = await create(brief, "Root"), await create(brief, "Alone")
+    child = await create(lasting, [{"role": "user", "content": "Root"}, *root["output"], *HI])
+    deadline = time.monotonic() + 20
+    while "Alone" in await contents():
+        assert time.monotonic() < deadline
+        await asyncio.sleep(0.05)
+    for gone in (root, alone):
+        assert (await lasting.http.get(url(gone))).status_code == 404
+    await create(lasting, after=child)
+    assert "Root" in lasting.prompt
+
+
+async def test_items_may_be_sent_by_reference(start, store):
+    gateway = await start(store=store)
+    first, prompt = await create(gateway), gateway.worker.prompt
+    references = [{"type": "item_reference", "id": item["id"]} for item in first["output"]]
+    await create(gateway, [*HI, *references, *HI])
+    assert follows(gateway, prompt, gateway.worker.script)
+
+
+async def test_the_default_file_is_private_made_on_first_use_and_forgets(gateway, home):
+    await create(gateway, store=False)
+    assert (await gateway.http.get(f"{RESPONSES}/resp_1")).status_code == 404
+    assert not list(home.iterdir())
+    made = await create(gateway, "A secret")
+    (file,) = home.rglob("responses.db")
+    assert not any(path.stat().st_mode & 0o77 for path in (file.parent, *file.parent.iterdir()))
+    await gateway.http.delete(url(made))
+    assert not any(b"A secret" in path.read_bytes() for path in file.parent.iterdir())
+
+
+async def test_a_response_survives_a_kill(start, k3_folder, store):
+    gateway = await start(store=store)
+    process = await asyncio.create_subprocess_exec(
+        *(Path(sys.executable).with_name("xtml-gateway"), "serve", "--model", k3_folder),
+        *("--backend", gateway.worker.url, "--port", "0", "--store", store),
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
+        address = re.search(r"http://\S+", (await process.stderr.readline()).decode())[0]
+        async with httpx.AsyncClient(base_url=address) as http:
+            doomed = Gateway(address, http, gateway.model, gateway.worker)
+            await doomed.until_ready()
+            made = await create(doomed)
+    finally:
+        process.kill()
+        await process.communicate()
+    assert (await gateway.http.get(url(made))).json() == made
+
+
+async def check_failure_is_told(gateway, words="store failed"):
+    error = (await post(gateway, RESPONSES, 503, input="Hi")).json()["error"]
+    assert error["code"] == "store_unavailable" and words in error["message"]
+    events = response_events((await post(gateway, RESPONSES, input="Hi", stream=True)).text)
+    assert events[-1]["response"]["error"]["message"] == error["message"]
+    assert (await create(gateway, store=False))["status"] == "completed"
+    await gateway.whole()
+
+
+async def test_a_file_that_cannot_be_used_is_reported(start, tmp_path):
+    file = tmp_path / "responses.db"
+    file.write_text("Not a database. " * 20)
+    gateway = await start(store=f"sqlite://{file}")
+    await check_failure_is_told(gateway)
+    file.unlink()
+    with closing(sqlite3.connect(file)) as db:
+        db.execute("PRAGMA user_version = 2")
+    await check_failure_is_told(gateway, "has format 2")
+
+
+async def test_a_server_that_is_down_is_reported_and_used_again_when_it_is_back(start, valkey):
+    gateway = await start(store=valkey.url)
+    await create(gateway)
+    await valkey.stop()
+    await check_failure_is_told(gateway)
+    await valkey.start()
+    made = await create(gateway)
+    await valkey.client.hset(f"xtml:response::{made['id']}", "format", 2)
+    assert "has format 2" in (await gateway.http.get(url(made))).text
+
+
+async def test_with_no_store_only_requests_that_ask_for_one_are_refused(start):
+    gateway = await start(store="none")
+    assert (await create(gateway))["store"] is False
+    for body in ({"store": True}, {"previous_response_id": "resp_1"}):
+        assert "--store none" in (await post(gateway, RESPONSES, 400, input="Hi", **body)).text

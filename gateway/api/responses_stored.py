@@ -76,8 +76,7 @@ def resolved(items: Sequence[Item], referred: Sequence[Stored]) -> list[Item]:
 
 
 def to_store(owner: str, items: Sequence[Item]) -> Items:
-    encode = msgspec.json.encode
-    return Items(owner, [encode(item) for item in items if item.type not in HOSTED_ITEMS])
+    return Items(owner, [item for item in items if item.type not in HOSTED_ITEMS])
 
 
 def page_of_items(stored: Stored, query: Mapping[str, str]) -> Json:

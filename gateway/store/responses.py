@@ -13,9 +13,12 @@ from contextlib import AbstractAsyncContextManager
 from hashlib import sha256
 from typing import NamedTuple, Protocol
 
+import msgspec
+
 from gateway.errors import GatewayError
 
 FORMAT = 1
+_ENCODER = msgspec.json.Encoder()
 
 
 class StoreError(GatewayError):
@@ -25,14 +28,16 @@ class StoreError(GatewayError):
 
 
 class Items:
-    """A history, as JSON values. `marks[n]` is the id of a segment that ends with item n."""
+    """A history, as values that msgspec can write. `marks[n]` is the id of a segment that ends with item n."""
 
-    def __init__(self, owner: str, items: Sequence[bytes]) -> None:
+    def __init__(self, owner: str, items: Sequence[object]) -> None:
         self._items = items
         running = sha256(f"{FORMAT}:{owner}:".encode())
         self.marks: list[str] = []
+        buffer = bytearray()  # Reused, since most items are stored already and need only a hash.
         for item in items:
-            running.update(item)
+            _ENCODER.encode_into(item, buffer)
+            running.update(buffer)
             self.marks.append(running.hexdigest()[:32])
 
     @property
@@ -41,7 +46,7 @@ class Items:
 
     def after(self, mark: str) -> bytes:
         """The segment that continues from `mark`, or from the start if that is empty."""
-        return b",".join(self._items[self.marks.index(mark) + 1 if mark else 0 :])
+        return _ENCODER.encode(self._items[self.marks.index(mark) + 1 if mark else 0 :])[1:-1]
 
 
 class Stored(NamedTuple):

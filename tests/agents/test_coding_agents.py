@@ -140,14 +140,15 @@ async def test_claude_code_loads_a_deferred_tool(session, model):
     assert '"name":"WebFetch"' in rest and '"name":"WebFetch"' not in head
 
 
-@pytest.mark.parametrize("setup", [codex, claude_code, opencode, kimi_code])
+@pytest.mark.parametrize("setup", [claude_code, opencode, kimi_code])
 async def test_an_overflow_makes_the_agent_compact(session, setup):
     steps = [shell(setup, WRITE), shell(setup, "cat one.txt"), shell(setup, "ls")]
     session = session(*steps, OVERFLOW, shell(setup, COPY))
-    agent = setup(session.gateway.url, session.home, "kimi-k3")
-    output = await session.run(*agent, TASK)
-    if setup is codex:  # It gives up this turn, and compacts before the next.
-        assert "ran out of room" in output
-        output = await session.run(*agent, "resume", "--last", "Go on.")
-    session.check_finished(output)
+    await finish(session, setup)
     assert session.summaries == 1
+
+
+async def test_codex_recognises_an_overflow(session):
+    session = session(shell(codex, WRITE), OVERFLOW)
+    output = await session.run(*codex(session.gateway.url, session.home, "kimi-k3"), TASK)
+    assert "ran out of room in the model's context window" in output

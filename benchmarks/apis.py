@@ -79,11 +79,13 @@ def messages(functions, turns):
     return {"messages": sent, "tools": tools}
 
 
+BY_ID = "Responses, by previous id"
 APIS = {
     "Chat": ("chat/completions", chat, {}),
     "Messages": ("messages", messages, {}),
     "Responses, store: false": ("responses", responses, {"store": False}),
     "Responses, stored": ("responses", responses, {}),
+    BY_ID: ("responses", responses, {}),
 }
 
 
@@ -117,10 +119,15 @@ class Bench:
 
     async def ask(self, api, functions, turns):
         path, body, more = APIS[api]
-        body = json.dumps(body(functions, turns) | more | {"stream": True}, ensure_ascii=False)
+        body = body(functions, turns) | more | {"stream": True}
+        if api == BY_ID and turns:
+            body |= {"input": body["input"][-1:], "previous_response_id": self.previous}
+        body = json.dumps(body, ensure_ascii=False)
         async with self.http.post(f"/v1/{path}", data=body, raise_for_status=True) as response:
             reply = await response.text()
         assert re.search(r"\[DONE\]|message_stop|response\.completed", reply), reply[-500:]
+        if api == BY_ID:
+            self.previous = re.search(r"resp_\w+", reply)[0]
         return reply
 
     async def tokens(self, streams, size, gap):

@@ -130,7 +130,8 @@ class StreamedReply(Response):
             data = self._encoder.start() + data
         if not data.isascii():
             for raw, escaped in _LINE_BREAKS:
-                data = data.replace(raw, escaped)
+                if raw[-1] in data:  # A search for one byte is many times faster.
+                    data = data.replace(raw, escaped)
         self._writes_begun += 1
         await self._send({"type": "http.response.body", "body": data, "more_body": more})
         self._writes_done += 1

@@ -12,7 +12,8 @@ from gateway.api.responses_reply import ID_DIGITS, ID_PREFIXES
 from gateway.api.responses_request import HOSTED_ITEMS
 from gateway.api.responses_types import Item, Part
 from gateway.errors import GatewayError, invalid
-from gateway.store.responses import Items, ResponseStore, Stored
+from gateway.store.items import Items, marked
+from gateway.store.responses import ResponseStore, Stored
 from renderers.conversation import Json
 
 MAX_REFERRED = 4096  # Responses that one request's item references may reach into.
@@ -76,7 +77,7 @@ def resolved(items: Sequence[Item], referred: Sequence[Stored]) -> list[Item]:
 
 
 def to_store(owner: str, items: Sequence[Item]) -> Items:
-    return Items(owner, [item for item in items if item.type not in HOSTED_ITEMS])
+    return marked(owner, [item for item in items if item.type not in HOSTED_ITEMS])
 
 
 def page_of_items(stored: Stored, query: Mapping[str, str]) -> Json:

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from platformdirs import user_data_path
+from redis.exceptions import RedisError
 
 from gateway.errors import SetupError
 from gateway.settings import Settings
@@ -25,7 +26,7 @@ def response_store(settings: Settings) -> ResponseStore | None:
         return SqliteStore(Path(re.sub("^sqlite:(//)?", "", url)).expanduser(), seconds)
     try:
         return ValkeyStore(url, seconds)
-    except ValueError:  # Its words may quote a password.
+    except (ValueError, TypeError, RedisError):  # Its words may quote a password.
         raise SetupError("--store: write the URL as valkey://USER:PASSWORD@HOST:PORT/DB.") from None
 
 

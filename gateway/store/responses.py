@@ -10,43 +10,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from hashlib import sha256
 from typing import NamedTuple, Protocol
 
-import msgspec
-
 from gateway.errors import GatewayError
+from gateway.store.items import Items
 
 FORMAT = 1
-_ENCODER = msgspec.json.Encoder()
 
 
 class StoreError(GatewayError):
     def __init__(self, problem: str = "failed; the gateway's log has the cause") -> None:
         message = f"The response store {problem}. A request with store: false does not need it."
         super().__init__(503, message, code="store_unavailable")
-
-
-class Items:
-    """A history, as values that msgspec can write. `marks[n]` is the id of a segment that ends with item n."""
-
-    def __init__(self, owner: str, items: Sequence[object]) -> None:
-        self._items = items
-        running = sha256(f"{FORMAT}:{owner}:".encode())
-        self.marks: list[str] = []
-        buffer = bytearray()  # Reused, since most items are stored already and need only a hash.
-        for item in items:
-            _ENCODER.encode_into(item, buffer)
-            running.update(buffer)
-            self.marks.append(running.hexdigest()[:32])
-
-    @property
-    def tip(self) -> str:
-        return self.marks[-1] if self.marks else ""
-
-    def after(self, mark: str) -> bytes:
-        """The segment that continues from `mark`, or from the start if that is empty."""
-        return _ENCODER.encode(self._items[self.marks.index(mark) + 1 if mark else 0 :])[1:-1]
 
 
 class Stored(NamedTuple):

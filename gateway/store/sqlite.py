@@ -13,7 +13,8 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from gateway.store.responses import FORMAT, Items, Stored, StoreError, check_format
+from gateway.store.items import Items
+from gateway.store.responses import FORMAT, Stored, StoreError, check_format
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -39,10 +40,9 @@ _LONGEST_KNOWN = """
 SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM segments WHERE id = value) LIMIT 1
 """
 _HISTORY = """
-WITH RECURSIVE chain (depth, parent, items) AS (
-    SELECT 0, ?, NULL
-    UNION ALL SELECT depth + 1, s.parent, s.items FROM chain JOIN segments s ON s.id = chain.parent
-) SELECT items FROM chain WHERE depth ORDER BY depth DESC
+WITH RECURSIVE chain (depth, id) AS (
+    SELECT 0, ? UNION ALL SELECT depth + 1, parent FROM chain JOIN segments USING (id)
+) SELECT depth, items FROM chain JOIN segments USING (id)
 """
 _UNNEEDED = """
 SELECT parent FROM segments WHERE id = :id
@@ -87,7 +87,7 @@ class SqliteStore:
                 return None
             tip, record = found
             rows = db.execute(_HISTORY, [tip]) if with_history else ()
-            return Stored(record, [items for (items,) in rows])
+            return Stored(record, [items for _, items in sorted(rows, reverse=True)])
 
         return await self._run(load)
 

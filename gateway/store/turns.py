@@ -19,6 +19,7 @@ from gateway.store.valkey import ValkeyStore
 from renderers.conversation import Call, Message
 
 REST_SECONDS = 5  # A store that failed is left alone this long, so requests do not queue on it.
+MAX_MESSAGES = 20_000  # Later ones are not looked up, which bounds the time on the event loop.
 _ENTRY_BYTES = 800  # The objects around a turn's text, and the cache's bookkeeping.
 
 
@@ -53,7 +54,7 @@ class TurnMemory:
     async def recall(self, owner: str, messages: Sequence[Message]) -> dict[int, Message]:
         """The remembered turns, by their places in `messages`."""
         found, missing = {}, {}
-        for at, message in enumerate(messages):
+        for at, message in enumerate(messages[:MAX_MESSAGES]):
             if message.calls:
                 key = f"{owner}:{message.calls[0].id}"
                 try:

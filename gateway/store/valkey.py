@@ -18,7 +18,8 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as Disconnected
 from redis.exceptions import RedisError
 
-from gateway.store.responses import FORMAT, Items, Stored, StoreError, check_format
+from gateway.store.items import Items
+from gateway.store.responses import FORMAT, Stored, StoreError, check_format
 
 log = logging.getLogger(__name__)
 
@@ -112,10 +113,12 @@ class ValkeyStore:
         # One more try, because a restarted server leaves dead connections in the pool.
         retry = Retry(NoBackoff(), 1, (Disconnected,))
         pool = BlockingConnectionPool.from_url(re.sub("^valkey", "redis", url), retry=retry)
-        self.client = Redis.from_pool(pool)
+        # This opens nothing, but refuses an unknown option in the URL.
+        pool.make_connection()  # type: ignore[no-untyped-call]
+        self._client = Redis.from_pool(pool)
         self._life = _milliseconds(seconds)
         self._longest_known, self._save, self._load, self._delete, self._remember = (
-            self.client.register_script(_SHARED + script)
+            self._client.register_script(_SHARED + script)
             for script in (_LONGEST_KNOWN, _SAVE, _LOAD, _DELETE, _REMEMBER)
         )
 
@@ -124,7 +127,7 @@ class ValkeyStore:
         try:
             yield
         finally:
-            await self.client.aclose()
+            await self._client.aclose()
 
     async def save(self, owner: str, name: str, record: bytes, history: Items) -> None:
         async def save_after(parent: str) -> Any:
@@ -155,7 +158,7 @@ class ValkeyStore:
 
     async def recall(self, keys: Sequence[str]) -> Sequence[bytes | str | None]:
         async with _within(TURN_WAIT_SECONDS):
-            return await self.client.mget([f"{_TURNS}:{key}" for key in keys])
+            return await self._client.mget([f"{_TURNS}:{key}" for key in keys])
 
 
 def _key(owner: str, name: str) -> str:

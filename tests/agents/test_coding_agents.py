@@ -39,19 +39,19 @@ class Session:
         self.home.mkdir()
         self.project.mkdir()
         self.turns, self.summaries = [], 0
-        self._overflowed = False
+        self.summary_due = False
         gateway.worker.script = self._play
 
     def _play(self, body):
         prompt = self.text(body["token_ids"])
-        if self._overflowed and "summary" in prompt.rpartition('role="user"')[2].lower():
-            self.summaries, self._overflowed = self.summaries + 1, False
+        if self.summary_due and "summary" in prompt.rpartition('role="user"')[2].lower():
+            self.summaries, self.summary_due = self.summaries + 1, False
             return Script(self.gateway.ids(answer("<summary>Nothing is copied yet.</summary>")))
         if "tool-declare" not in prompt:
             return Script(self.gateway.ids(answer("A title")))
         step = self.steps.pop(0) if self.steps else ""
         if step is OVERFLOW:
-            self._overflowed = True
+            self.summary_due = True
             return Script(status=400, error=step)
         thought = f"  Step {len(self.turns)}.\nGo on. "
         ids = self.gateway.ids(answer("Working.\n" if step else DONE, thought, step))
@@ -146,6 +146,15 @@ async def test_an_overflow_makes_the_agent_compact(session, setup):
     session = session(*steps, OVERFLOW, shell(setup, COPY))
     await finish(session, setup)
     assert session.summaries == 1
+
+
+async def test_codex_compacts_when_the_usage_reaches_its_limit(session):
+    session = session(shell(codex, WRITE), shell(codex, COPY))
+    session.summary_due = True
+    limit = "-c", "model_auto_compact_token_limit=1000"
+    output = await session.run(*codex(session.gateway.url, session.home, "kimi-k3"), *limit, TASK)
+    session.check_finished(output)
+    assert "Nothing is copied yet" in session.text(session.turns[1][0])
 
 
 async def test_codex_recognises_an_overflow(session):

@@ -15,11 +15,15 @@ from tests.gateway.apis.clients import (
     SCHEMA,
     fold_message,
     fold_response,
+    message,
     post,
+    respond,
 )
+from tests.support.families import FAMILIES, marked, turn
 from tests.support.gateway import CHAT, HI
 from tests.support.shared import SHARED, captures, needs_shared
 from tests.support.vocabulary import answer
+from tests.support.worker import Script
 
 FUNCTION = {"name": "run", "description": "Runs", "parameters": SCHEMA}
 ARGUMENTS = {"city": "Tromsø", "days": [1, 2.5]}
@@ -197,3 +201,18 @@ async def test_every_captured_request_without_an_image_is_accepted(start):
         elif sent["body"].get("stream") and sent["path"] != CHAT:
             (fold_response if sent["path"] == RESPONSES else fold_message)(response.text)
         assert "billing" not in gateway.prompt
+
+
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"unknown"}))
+async def test_every_family_gives_one_prompt_and_one_reply(start, family_folders, family):
+    gateway = await start(folder=family_folders[family])
+    said = turn(family, "Hm.", "Checking.", [("run", {"city": "Oslo"})])
+    gateway.worker.script = Script(marked(gateway.model, said))
+    thinking = {CHAT: {"reasoning_effort": "high"}, RESPONSES: {"reasoning": {"effort": "high"}}}
+    thinking[MESSAGES] = {"output_config": {"effort": "high"}}
+    chat = (await gateway.choice(**REQUESTS[CHAT], **thinking[CHAT]))["message"]
+    output = (await respond(gateway, **REQUESTS[RESPONSES], **thinking[RESPONSES]))["output"]
+    content = (await message(gateway, **REQUESTS[MESSAGES], **thinking[MESSAGES]))["content"]
+    assert len({str(sent["token_ids"]) for sent in gateway.worker.requests}) == 1
+    assert chat["content"] == output[-2]["content"][0]["text"] == content[-2]["text"]
+    assert json.loads(output[-1]["arguments"]) == content[-1]["input"] == {"city": "Oslo"}

@@ -10,8 +10,14 @@ from pathlib import Path
 
 import httpx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from openai.types.responses import ResponseItemList
 
+from gateway.errors import SetupError
+from gateway.settings import Settings
+from gateway.store.items import marked
+from gateway.store.places import response_store
 from tests.gateway.apis.clients import RESPONSES, follows, post, response_events
 from tests.support.gateway import HI, Gateway, until
 from tests.support.vocabulary import answer
@@ -205,3 +211,20 @@ async def test_with_no_store_only_requests_that_ask_for_one_are_refused(start):
     assert (await create(gateway))["store"] is False
     for body in ({"store": True}, {"previous_response_id": "resp_1"}):
         assert "--store none" in (await post(gateway, RESPONSES, 400, input="Hi", **body)).text
+
+
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.lists(st.sampled_from("xy"), max_size=5))))
+def test_a_mark_depends_on_the_owner_and_the_history_and_on_nothing_else(requests):
+    pairs = {
+        ((owner, *values[: at + 1]), mark)
+        for owner, values in requests
+        for at, mark in enumerate(marked(owner, values).marks)
+    }
+    assert len(pairs) == len(dict(pairs)) == len({mark for _, mark in pairs})
+
+
+@pytest.mark.parametrize("url", ["redis://:secret@localhost:port", "redis://:secret@localhost?a=b"])
+def test_a_mistake_in_the_url_stops_start_up_and_shows_no_password(url):
+    with pytest.raises(SetupError, match="--store") as raised:
+        response_store(Settings(model="m", store=url))
+    assert "secret" not in str(raised.value)

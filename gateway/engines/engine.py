@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import re
 import secrets
 from abc import ABC, abstractmethod
@@ -13,7 +14,7 @@ from typing import Annotated, Any, Literal, Self
 import aiohttp
 import msgspec
 
-from gateway.engines.connection import Connection
+from gateway.engines.connection import CONNECT_ERRORS, Connection, StaleConnectionError
 from gateway.engines.structural_tag import Tags
 from gateway.errors import GatewayError, WorkerError, invalid, too_long
 from gateway.options import Options
@@ -24,6 +25,8 @@ from renderers.prompt import Prompt
 TokenId = Annotated[int, msgspec.Meta(ge=0)]
 USAGE_SECONDS = 0.25  # How long a reply that is complete waits for the worker's last counts.
 _OVERFLOW = re.compile(r"maximum (context|model) length", re.IGNORECASE)
+_LOST_RANK = re.compile(r"(data_parallel_rank |routed_dp_rank=)\d+ (is )?out of range")
+_STALL_CHECKS = 4  # In each `stall_seconds`, so a stall is noticed at most a quarter late.
 
 
 class Attempt(msgspec.Struct, frozen=True):
@@ -35,6 +38,11 @@ class Attempt(msgspec.Struct, frozen=True):
     stop_ids: Sequence[int]
     seed: int | None = None
     tags: Tags | None = None
+    rank: int | None = None  # Data-parallel. None leaves the choice to the worker.
+    priority: int = 0  # Higher is sooner.
+    cache_salt: str | None = None  # Only attempts with the same salt share cached prefixes.
+    headers: Mapping[str, str] = {}
+    stall_seconds: float | None = None  # The longest wait for more, after the first token.
 
     def sampling(self, names: Mapping[str, str]) -> Json:
         """All but the grammar and logprobs, under vLLM's names or the engine's own `names`."""
@@ -50,12 +58,22 @@ class Attempt(msgspec.Struct, frozen=True):
         }
         return {names.get(name, name): v for name, v in values.items() if v is not None}
 
+    def salting(self) -> Json:
+        """vLLM refuses long salts and some characters, and SGLang ignores an empty one."""
+        salt = self.cache_salt
+        if salt is None:
+            return {}
+        if not re.fullmatch(r"[\w.:=+-]{1,128}", salt, re.ASCII):
+            salt = hashlib.sha256(salt.encode(errors="surrogatepass")).hexdigest()
+        return {"cache_salt": salt}
+
 
 class Engine(ABC):
     name: str
     path: str  # Where attempts are posted.
     ready_path: str
     reports_after_abort = False  # It then sends its usage, which it does not send before.
+    ranks = 1  # The data-parallel ranks that an attempt can name.
 
     def __init__(self, connection: Connection, window: int | None) -> None:
         self.connection = connection
@@ -63,6 +81,16 @@ class Engine(ABC):
 
     def stream(self, attempt: Attempt) -> TokenStream:
         return TokenStream(self, attempt)
+
+    def headers(self, attempt: Attempt) -> Mapping[str, str]:
+        return attempt.headers
+
+    @abstractmethod
+    async def loads(self) -> list[int] | None:
+        """Running plus waiting requests, for each of `ranks`, or None if it does not say.
+
+        Raises httpx.HTTPError only if the worker cannot be reached.
+        """
 
     @abstractmethod
     def request(self, attempt: Attempt, request_id: str) -> Json: ...
@@ -91,23 +119,30 @@ class TokenStream:
         self._running: str | None = None  # The request's id, while the worker may be busy with it.
         self._partial = bytearray()
         self._failure: GatewayError | None = None
+        self._quiet: int | None = None  # Stall checks during this wait. None while not waiting.
+        self._watchdog: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
         try:
             try:
                 self._response = await self._post()
-            except aiohttp.ClientConnectionError:
-                # Most often a pooled socket that the worker had just closed.
+            except StaleConnectionError:
                 self._abort()
                 self._response = await self._post()
         except BaseException as error:
+            if isinstance(error, CONNECT_ERRORS):
+                self._running = None  # Nothing was sent.
             self._abort()
             if isinstance(error, aiohttp.ClientError | TimeoutError):
                 raise WorkerError("The worker cannot be reached. Try again soon.", 503) from error
             raise
+        if self.attempt.stall_seconds:
+            self._watch(self.attempt.stall_seconds)
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
         self._response.release()  # This closes a connection that has more to come.
         self._abort()
 
@@ -118,10 +153,13 @@ class TokenStream:
         while not (self.ids or self.finish):
             if self._failure:  # Raised only now, so that the ids before it were delivered.
                 raise self._failure
+            self._quiet = 0
             try:
                 data = await self._response.content.readany()
             except (aiohttp.ClientError, OSError) as error:
-                raise WorkerError("The connection to the worker broke.") from error
+                raise self._failure or WorkerError("The connection to the worker broke.") from error
+            finally:
+                self._quiet = None
             if not data:
                 raise WorkerError("The worker ended its stream without finishing the reply.")
             self._take(data)
@@ -140,13 +178,24 @@ class TokenStream:
                         self._take(data)
         self.finish = finish
 
+    def _watch(self, seconds: float) -> None:
+        """One slow timer for the whole stream, so that a read costs no timer and no clock."""
+        if self._quiet is not None and self.received:
+            self._quiet += 1
+            if self._quiet > _STALL_CHECKS:
+                self._failure = WorkerError(f"The worker sent nothing for {seconds:g} seconds.")
+                self._response.content.set_exception(TimeoutError())
+                return
+        loop = asyncio.get_running_loop()
+        self._watchdog = loop.call_later(seconds / _STALL_CHECKS, self._watch, seconds)
+
     async def _post(self) -> aiohttp.ClientResponse:
-        engine, connection = self._engine, self._engine.connection
+        engine = self._engine
         request_id = secrets.token_hex(16)  # New and of one length: SGLang aborts by prefix.
         body = msgspec.json.encode(engine.request(self.attempt, request_id))
         self._running = request_id
-        response = await connection.streams.post(
-            connection.url + engine.path, data=body, allow_redirects=False
+        response = await engine.connection.open_stream(
+            engine.path, body, engine.headers(self.attempt)
         )
         if response.status != 200:
             self._running = None
@@ -184,7 +233,8 @@ def refusal(status: object, error: Any) -> GatewayError:
     """What a client is told of a worker's error, which is a string or an object with a message."""
     message = error.get("message") if isinstance(error, dict) else error
     detail = message[:2000] if isinstance(message, str) else "no reason given"
-    if status in (400, 413, 422):
+    # A worker that has fewer ranks than it had is no fault of the request.
+    if status in (400, 413, 422) and not _LOST_RANK.match(detail):
         if _OVERFLOW.search(detail):
             return too_long(detail)
         return invalid(f"The worker refused the request: {detail}")
@@ -200,6 +250,10 @@ def _error_in(body: bytes) -> Any:
     except ValueError:
         return None  # Perhaps a proxy's page.
     return found.get("error", found)
+
+
+def int64(value: int) -> int:
+    return max(-(2**63), min(value, 2**63 - 1))
 
 
 def finite(logprob: float | None) -> float:

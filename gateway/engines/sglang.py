@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gateway.engines.connection import Connection
-from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, refusal
+from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, int64, refusal
 from gateway.errors import WorkerError
 from parsers.events import Logprob
 from renderers.conversation import Json
@@ -39,8 +39,23 @@ class _Event(Struct):
     error: Any = None
 
 
-class _Limits(Struct):
-    max_req_input_len: int
+class _Info(Struct, frozen=True):
+    max_req_input_len: int | None = None
+    dp_size: int | None = None
+    attn_dp_size: int | None = None
+    enable_priority_scheduling: bool = False
+    schedule_low_priority_values_first: bool = False
+
+
+class _Load(Struct):
+    dp_rank: int
+    num_running_reqs: int
+    num_waiting_reqs: int
+    num_unreceived_reqs: int = 0  # Sent to a scheduler that is busy with a step.
+
+
+class _Loads(Struct):
+    loads: list[_Load]
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -53,17 +68,35 @@ class Sglang(Engine):
     name = "SGLang"
     path = "/generate"
     ready_path = "/ready"  # Its /health generates a token.
+    _info = _Info()
 
     @classmethod
     async def connect(cls, connection: Connection, window: int | None) -> Self:
-        # A small KV pool, or slots for draft tokens, leave less room than /v1/models says.
-        info = await connection.control.get("/server_info")
-        if info.is_server_error:
-            info.raise_for_status()
+        reply = await connection.control.get("/server_info")
+        if reply.is_server_error:
+            reply.raise_for_status()
+        engine = cls(connection, window)
         with suppress(ValueError):
-            room = msgspec.json.decode(info.content, type=_Limits).max_req_input_len
-            window = min(window or room + _PROMPT_MARGIN, room + _PROMPT_MARGIN)
-        return cls(connection, window)
+            engine._info = msgspec.json.decode(reply.content, type=_Info)
+        info = engine._info
+        # A small KV pool, or slots for draft tokens, leave less room than /v1/models says.
+        if room := info.max_req_input_len:
+            engine.window = min(window or room + _PROMPT_MARGIN, room + _PROMPT_MARGIN)
+        engine.ranks = (info.dp_size or 1) * (info.attn_dp_size or 1)
+        return engine
+
+    async def loads(self) -> list[int] | None:
+        reply = await self.connection.control.get("/v1/loads?include=core")
+        try:
+            counts = {
+                load.dp_rank: load.num_running_reqs
+                + load.num_waiting_reqs
+                + load.num_unreceived_reqs
+                for load in msgspec.json.decode(reply.content, type=_Loads).loads
+            }
+            return [counts[rank] for rank in range(self.ranks)]
+        except (ValueError, KeyError):
+            return None
 
     def request(self, attempt: Attempt, request_id: str) -> Json:
         options = attempt.options
@@ -78,7 +111,13 @@ class Sglang(Engine):
         }
         if options.top_logprobs is not None:
             body |= {"return_logprob": True, "top_logprobs_num": options.top_logprobs}
-        return body
+        if attempt.rank is not None and self.ranks > 1:
+            body["routed_dp_rank"] = attempt.rank
+        # With priorities on, a request that has none goes last. With them off, it may refuse one.
+        if self._info.enable_priority_scheduling:
+            sign = -1 if self._info.schedule_low_priority_values_first else 1
+            body["priority"] = int64(sign * attempt.priority)
+        return body | attempt.salting()
 
     def abort(self, request_id: str) -> None:
         self.connection.notify("/abort_request", {"rid": request_id})

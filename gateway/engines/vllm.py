@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import secrets
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any, Self
 
 import httpx
@@ -11,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.engines.connection import Connection
-from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, refusal
+from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, int64, refusal
 from gateway.engines.structural_tag import Tags
 from gateway.errors import WorkerError, invalid
 from gateway.options import Options
@@ -59,6 +61,9 @@ class _Event(Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Event).decode
+# Only with the slash does it filter by name. Under several API servers that may give nothing.
+_FEW_METRICS = "/metrics/?name[]=vllm:num_requests_running&name[]=vllm:num_requests_waiting"
+_GAUGE = re.compile(rb'\nvllm:num_requests_(?:running|waiting)\{(?:.*,)?engine="(\d+)".*\} (\d+)')
 
 
 class Vllm(Engine):
@@ -68,9 +73,32 @@ class Vllm(Engine):
     reports_after_abort = True
     defers_grammars = False
     """The worker has a reasoning parser, and holds grammars back until thinking ends."""
+    _metrics_path = _FEW_METRICS
 
     @classmethod
     async def connect(cls, connection: Connection, window: int | None) -> Vllm:
+        engine = await cls._choose_route(connection, window)
+        for path in (_FEW_METRICS, "/metrics"):
+            if loads := await engine._read_gauges(path):
+                engine._metrics_path, engine.ranks = path, len(loads)
+                break
+        return engine
+
+    async def loads(self) -> list[int] | None:
+        loads = await self._read_gauges(self._metrics_path)
+        return loads if len(loads) == self.ranks else None
+
+    async def _read_gauges(self, path: str) -> list[int]:
+        # Compressing the page would take time from the process that streams tokens.
+        page = await self.connection.control.get(path, headers={"accept-encoding": "identity"})
+        counts: Counter[int] = Counter()
+        for label, count in _GAUGE.findall(page.content):
+            counts[int(label)] += int(count)
+        # Labels number the whole deployment's ranks, and the header only this server's.
+        return [counts[label] for label in sorted(counts)]
+
+    @classmethod
+    async def _choose_route(cls, connection: Connection, window: int | None) -> Vllm:
         probe = await connection.control.post(cls.path, json={})
         if probe.status_code in (403, 404, 405):
             return await VllmCompletions(connection, window)._probe_grammars()
@@ -107,8 +135,13 @@ class Vllm(Engine):
         found = re.search(r'"token_ids": ?\[(\d+)\]', reply.raise_for_status().text)
         return int(found[1]) if found else None
 
+    def headers(self, attempt: Attempt) -> Mapping[str, str]:
+        if attempt.rank is None or self.ranks == 1:
+            return attempt.headers
+        return {**attempt.headers, "x-data-parallel-rank": str(attempt.rank)}
+
     def request(self, attempt: Attempt, request_id: str) -> Json:
-        body = _common(request_id)
+        body = _common(attempt, request_id)
         body["token_ids"] = msgspec.Raw(attempt.prompt.json)
         body["sampling_params"] = self._sampling(attempt) | {"detokenize": False}
         if attempt.tags and not self.defers_grammars:
@@ -167,7 +200,7 @@ class VllmCompletions(Vllm):
     reports_after_abort = False
 
     def request(self, attempt: Attempt, request_id: str) -> Json:
-        body = _common(request_id) | self._sampling(attempt)
+        body = _common(attempt, request_id) | self._sampling(attempt)
         body |= {"prompt": msgspec.Raw(attempt.prompt.json), "return_token_ids": True}
         if attempt.options.top_logprobs is not None:
             body["return_tokens_as_token_ids"] = True
@@ -177,8 +210,11 @@ class VllmCompletions(Vllm):
         """The abort route is off whenever generate is. Closing the connection is enough."""
 
 
-def _common(request_id: str) -> Json:
-    return {"request_id": request_id, "stream": True, "stream_options": {"include_usage": True}}
+def _common(attempt: Attempt, request_id: str) -> Json:
+    body = {"request_id": request_id, "stream": True, "stream_options": {"include_usage": True}}
+    if attempt.priority:  # Its schema says that a first-come scheduler refuses one. It ignores it.
+        body["priority"] = int64(-attempt.priority)
+    return body | attempt.salting()
 
 
 def _logprobs(found: _Logprobs, ids: list[int]) -> list[Logprob]:

@@ -35,13 +35,15 @@ class LoadedModel:
         # Embeddings are often padded with rows that are no token, and those must not be chosen.
         self.tokens = min(self.vocabulary.size, self.shape.vocab_size)
         self.network = Network(self.shape, weights)
-        self.recent: deque[Context] = deque(maxlen=AT_ONCE)
+        self.recent: deque[tuple[str | None, Context]] = deque(maxlen=AT_ONCE)  # With its salt.
 
 
 class Generation:
     """Make one on any thread. All steps, of every generation, must run on the same one."""
 
-    def __init__(self, model: LoadedModel, prompt: list[int], params: SamplingParams) -> None:
+    def __init__(
+        self, model: LoadedModel, prompt: list[int], params: SamplingParams, salt: str | None = None
+    ) -> None:
         window = model.shape.window
         if len(prompt) >= window:
             raise invalid(
@@ -61,7 +63,7 @@ class Generation:
             self._constraint = Constraint(model.vocabulary, tag, params.stop_token_ids)
             self._stop_ids = self._constraint.end_ids  # Nothing may follow a grammar's end.
         self._sampler = Sampler(params, prompt, self._stop_ids)
-        self._context = Context(model.shape)
+        self._salt, self._context = salt, Context(model.shape)
         # The prompt's last token always goes in alone, so the first logits do not vary with what
         # was cached.
         self._opening, self._latest = prompt[:-1], prompt[-1]
@@ -86,12 +88,13 @@ class Generation:
 
     def _read_prompt(self) -> bool:
         context, recent = self._context, self._model.recent
-        for other in recent:  # At every step, so that the choices of one request share the work.
-            context.borrow(other, self._opening)
+        for salt, other in recent:  # At every step, so that one request's choices share the work.
+            if salt == self._salt:
+                context.borrow(other, self._opening)
         done = len(context.ids)
         if self._cached is None:
             self._cached = done
-            recent.append(context)
+            recent.append((self._salt, context))
         if ids := self._opening[done : done + _PROMPT_STEP]:
             self._model.network.extend(context, ids)
         return bool(ids)

@@ -31,6 +31,7 @@ class _Generate(msgspec.Struct):
     sampling_params: SamplingParams
     stream: Literal[True]
     request_id: str = msgspec.field(default_factory=secrets.token_hex)
+    cache_salt: str | None = None
 
 
 class _Abort(msgspec.Struct):
@@ -101,7 +102,7 @@ class _Routes:
         name = f"generate-tokens-{body.request_id}"
         aborted = self._aborts[name] = asyncio.Event()
         try:
-            arguments = self.model, body.token_ids, body.sampling_params
+            arguments = self.model, body.token_ids, body.sampling_params, body.cache_salt
             generation = await asyncio.to_thread(Generation, *arguments)
             response = web.StreamResponse(headers={"content-type": "text/event-stream"})
             with suppress(ConnectionError):

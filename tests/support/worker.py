@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections import deque
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ class Script:
     error: object = None  # With status 200, sent in the stream after the ids.
     tail: bytes = b""  # Raw bytes to send after the ids.
     reset: bool = False  # Drop the connection after the ids.
+    rate: float | None = None  # Tokens a second.
 
     def batches(self):
         sizes, at = deque(self.sizes), 0
@@ -41,14 +43,19 @@ def rivals_of(token, count):
 
 
 class ScriptedWorker:
-    def __init__(self, engine="vllm", window=None, key=None, version="0.32.0"):
+    def __init__(self, engine="vllm", window=None, key=None, version="0.32.0", ranks=1):
         self.engine, self.window, self.key, self.version = engine, window, key, version
         self.script = Script()
         self.queue = deque()  # Scripts for the next requests, before `script`.
         self.healthy = True
         self.has_reasoning_parser = self.speculates = False
         self.server_info = {}
+        self.ranks = ranks
+        self.loads = [0] * ranks  # What it reports for each rank. None: it has no such route.
+        self.first_rank = 0  # vLLM's label for it, on one node of several.
+        self.filters_metrics = True  # vLLM with several API servers may not.
         self.requests, self.aborted = [], []
+        self.headers = []  # Those of each of `requests`.
         self.active = 0
         self.drop_next = 0  # Close this many connections without a byte, as a stale socket does.
 
@@ -66,8 +73,17 @@ class ScriptedWorker:
         text = self.sampling.get("structured_outputs", self.sampling).get("structural_tag")
         return text and json.loads(text)["format"]
 
+    @property
+    def routed(self):
+        """The rank that each request named, or None."""
+        named = (
+            headers.get("x-data-parallel-rank", body.get("routed_dp_rank"))
+            for body, headers in zip(self.requests, self.headers, strict=True)
+        )
+        return [rank and int(rank) for rank in named]
+
     @asynccontextmanager
-    async def running(self, port=0):
+    async def running(self, port=0, tls=None):
         @web.middleware
         async def authenticate(request, handler):
             if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
@@ -79,19 +95,21 @@ class ScriptedWorker:
         if self.engine.startswith("sglang"):
             app.router.add_get("/ready", self._health)
             app.router.add_get("/server_info", self._info)
+            app.router.add_get("/v1/loads", self._loads)
             app.router.add_post("/generate", self._generate)
             app.router.add_post("/abort_request", self._abort)
         else:
             app.router.add_get("/health", self._health)
             app.router.add_get("/version", self._info)
+            app.router.add_get("/metrics{filtered:/?}", self._metrics)
             app.router.add_post("/v1/completions", self._generate)
         if self.engine == "vllm":
             app.router.add_post("/inference/v1/generate", self._generate)
             app.router.add_post("/inference/v1/abort_requests", self._abort)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", port, backlog=4096).start()
-        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, "127.0.0.1", port, backlog=4096, ssl_context=tls).start()
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
         try:
             yield self
         finally:
@@ -105,7 +123,34 @@ class ScriptedWorker:
         return web.Response(status=200 if self.healthy else 503)
 
     async def _info(self, _):
-        return web.json_response({"version": self.version} | self.server_info)
+        return web.json_response(
+            {"version": self.version, "dp_size": self.ranks} | self.server_info
+        )
+
+    def _running_and_waiting(self):
+        if self.loads is None:
+            raise web.HTTPNotFound
+        return [(load - load // 3, load // 3) for load in self.loads]
+
+    async def _loads(self, _):
+        loads = [
+            {"dp_rank": rank, "num_running_reqs": running, "num_waiting_reqs": waiting}
+            for rank, (running, waiting) in enumerate(self._running_and_waiting())
+        ]
+        return web.json_response({"loads": loads})
+
+    async def _metrics(self, request):
+        gauges = {"running": 0, "waiting": 1, "waiting_by_reason": 1}
+        names = {f"vllm:num_requests_{name}": at for name, at in gauges.items()}
+        if request.match_info["filtered"]:
+            wanted = request.query.getall("name[]") if self.filters_metrics else ()
+            names = {name: names[name] for name in wanted}
+        page = ""
+        for name, at in names.items():
+            page += f"# TYPE {name} gauge\n"
+            for rank, counts in enumerate(self._running_and_waiting(), self.first_rank):
+                page += f'{name}{{engine="{rank}",model_name="m"}} {counts[at]:.1f}\n'
+        return web.Response(text=page)
 
     async def _abort(self, request):
         body = await request.json()
@@ -129,6 +174,7 @@ class ScriptedWorker:
             return web.Response()
         else:
             self.requests.append(body)
+            self.headers.append(request.headers)
             script = self.queue.popleft() if self.queue else self.script
             script = script(body) if callable(script) else script
         self.active += 1
@@ -152,9 +198,14 @@ class ScriptedWorker:
 
         event = self._sglang if self.engine.startswith("sglang") else self._vllm
         ends_well = not (script.error or script.tail or script.reset)
+        due = time.monotonic()
         for at, ids in list(script.batches()) or [(0, [])] * ends_well:
             if at == script.pause_at:
                 await script.resume.wait()
+                due = time.monotonic()
+            if script.rate:  # By the clock, so that late wake-ups do not add up.
+                due += len(ids) / script.rate
+                await asyncio.sleep(due - time.monotonic())
             is_last = at + len(ids) == len(script.ids) and ends_well
             await send(event(body, script, at, ids, script.finish if is_last else None))
         if script.pause_at == len(script.ids):

@@ -1,0 +1,28 @@
+"""Attempts sent straight to an engine's adapter, with no gateway in front."""
+
+import json
+
+from gateway.engines.engine import Attempt
+from gateway.options import NEUTRAL_SAMPLING, Options
+from renderers.conversation import Channel
+from renderers.prompt import Prompt
+
+
+def attempt(ids=(72,), limit=100, stop_ids=(9,), options=None, **fields):
+    prompt = Prompt(json.dumps(ids).encode(), len(ids), Channel.CONTENT)
+    options = Options(**{"sampling": NEUTRAL_SAMPLING} | (options or {}))
+    return Attempt(prompt, options, limit, stop_ids, **fields)
+
+
+async def finished(engine, **fields):
+    """The stream, at its end, and all of its ids."""
+    ids = []
+    async with engine.stream(attempt(**fields)) as stream:
+        while not stream.finish:
+            ids += await stream.read()
+        await stream.settle()
+    return stream, ids
+
+
+async def ids_of(engine, **fields):
+    return (await finished(engine, **fields))[1]

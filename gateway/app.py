@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 
-from fastapi import FastAPI, Response
+from fastapi import APIRouter, FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
 
+from gateway.admission import Admission
 from gateway.api import chat, messages, models, responses
 from gateway.api.delivery import json_response
 from gateway.api.errors import error_response
 from gateway.api.guard import Guard
+from gateway.api.records import PROBES, Recorder
 from gateway.api.service import Service
+from gateway.catalog import Catalog, Served
 from gateway.errors import GatewayError
-from gateway.fleet.worker import Worker
+from gateway.fleet.pool import Pool
+from gateway.keys import KeyRing
+from gateway.metrics import Metrics
 from gateway.model import Model
-from gateway.settings import Settings
+from gateway.settings import PoolSettings, ServerSettings
 from gateway.store.places import response_store, turn_memory
 from renderers.conversation import ConversationError
 
@@ -35,14 +42,28 @@ _FAILURES = (
 )
 
 
-def create_app(settings: Settings, model: Model) -> FastAPI:
-    worker = Worker(settings.backend[0], settings.backend_api_key)
+def create_app(
+    settings: ServerSettings, loaded: Sequence[tuple[Model, PoolSettings]], admission: Admission
+) -> ASGIApp:
+    metrics = Metrics()
+    pools = [(model, Pool(pool_settings)) for model, pool_settings in loaded]
+    catalog = Catalog([Served(*pair, metrics.add_model(*pair)) for pair in pools])
     store = response_store(settings)
-    service = Service(model, worker, settings, turn_memory(settings, store))
+    memory = turn_memory(settings, store)
+    service = Service(catalog, admission, settings, memory)
+    metrics.add_gauge("requests_in_flight", "Requests being served", lambda: admission.in_flight)
+    metrics.add_gauge("requests_queued", "Requests waiting for room", lambda: admission.queued)
+    if memory:
+        about = "Past turns looked for"
+        metrics.add_lookups("turn_memory_lookups", about, lambda: (memory.hits, memory.misses))
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with worker.watched(), store.opened() if store else nullcontext():
+        async with AsyncExitStack() as stack:
+            for served in catalog.models:
+                await stack.enter_async_context(served.pool.running())
+            if store:
+                await stack.enter_async_context(store.opened())
             yield
 
     app = FastAPI(
@@ -51,29 +72,48 @@ def create_app(settings: Settings, model: Model) -> FastAPI:
         lifespan=lifespan,
         exception_handlers=dict.fromkeys(_FAILURES, error_response),
         redoc_url=None,
+        telemetry={
+            "auto_configure": True,
+            "metrics": False,
+            "logs": False,  # An exception's message may quote a request.
+            "operation_spans": False,
+            "exclude": lambda scope: scope["path"] in PROBES,
+        },
     )
     chat.add_routes(app.router, service)
     responses.add_routes(app.router, service, store)
     messages.add_routes(app.router, service)
-    models.add_routes(app.router, model, worker, settings)
+    models.add_routes(app.router, catalog)
+    _add_probes(app.router, catalog, admission, metrics)
 
-    @app.get("/health")
-    async def health() -> Response:
-        """Liveness: 200 while the process runs."""
-        return json_response({"status": "ok"})
-
-    @app.get("/ready")
-    async def ready() -> Response:
-        """Readiness: 200 while the worker is usable."""
-        if not worker.ready:
-            raise GatewayError(503, "The worker is not ready. The log says why.", code="not_ready")
-        return json_response({"status": "ready"})
-
-    app.add_middleware(Guard, settings=settings)
+    app.add_middleware(Guard, keys=KeyRing(settings), origins=settings.allow_origin)
     if origins := settings.allow_origin:
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
         )
     schemes = {"key": {"type": "http", "scheme": "bearer"}}
     app.openapi().setdefault("components", {})["securitySchemes"] = schemes
-    return app
+    return Recorder(app, metrics)
+
+
+def _add_probes(
+    router: APIRouter, catalog: Catalog, admission: Admission, metrics: Metrics
+) -> None:
+    @router.get("/health")
+    async def health() -> Response:
+        """Liveness: 200 while the process runs."""
+        return json_response({"status": "ok"})
+
+    @router.get("/ready")
+    async def ready() -> Response:
+        """Readiness: 200 while any model has a usable worker, until shutdown begins."""
+        if admission.draining:
+            raise GatewayError(503, "The gateway is shutting down.", code="shutting_down")
+        if not any(served.pool.ready for served in catalog.models):
+            raise GatewayError(503, "No worker is ready. The log says why.", code="not_ready")
+        return json_response({"status": "ready"})
+
+    @router.get("/metrics")
+    async def prometheus() -> Response:
+        """Prometheus metrics."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

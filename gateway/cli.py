@@ -5,24 +5,20 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, get_origin
+from typing import TYPE_CHECKING, Any, BinaryIO, get_origin
 
 import click
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from gateway import config
 from gateway.errors import GatewayError, SetupError, as_gateway_error
-from gateway.settings import ModelSettings, Settings
+from gateway.settings import ModelSettings, Settings, flag
 from renderers.conversation import ConversationError
 
 if TYPE_CHECKING:
     from gateway.model import Model
 
-S = TypeVar("S", bound=BaseModel)
 Command = Callable[..., None]
-
-
-def flag(field: object) -> str:
-    return f"--{str(field).replace('_', '-')}"
 
 
 def options(settings: type[BaseModel]) -> Callable[[Command], Command]:
@@ -46,22 +42,10 @@ def options(settings: type[BaseModel]) -> Callable[[Command], Command]:
     return decorate
 
 
-def checked(settings: type[S], given: dict[str, Any]) -> S:
-    try:
-        return settings(**{name: v for name, v in given.items() if v not in (None, ())})
-    except ValidationError as error:
-        problem = error.errors()[0]
-    if problem["type"] == "missing":
-        field = str(problem["loc"][0])
-        raise SetupError(f"Give {flag(field)}. {settings.model_fields[field].description}")
-    place = f"{flag(problem['loc'][0])}: " if problem["loc"] else ""
-    raise SetupError(f"{place}{problem['msg'].removeprefix('Value error, ')}.")
-
-
 def load_model(given: dict[str, Any]) -> Model:
     from gateway.model import Model
 
-    return Model(checked(ModelSettings, given))
+    return Model(config.checked(ModelSettings, config.flags(given)))
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -71,13 +55,14 @@ def cli() -> None:
 
 
 @cli.command()
+@click.option("--config", "path", envvar="XTML_CONFIG", help="A YAML file of options and models.")
 @options(Settings)
-def serve(**given: Any) -> None:
-    """Serve a model in front of a worker."""
-    settings = checked(Settings, given)
+def serve(path: str | None, **given: Any) -> None:
+    """Serve models in front of their workers."""
+    settings, pools = config.load(given, path)
     from gateway import server
 
-    server.serve(settings)
+    server.serve(settings, pools)
 
 
 @cli.command()

@@ -22,12 +22,19 @@ class SetupError(Exception):
 
 class GatewayError(Exception):
     def __init__(
-        self, status: int, message: str, *, code: str | None = None, param: str | None = None
+        self,
+        status: int,
+        message: str,
+        *,
+        code: str | None = None,
+        param: str | None = None,
+        retry_after: int = 1,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
         self.param = param
+        self.retry_after = retry_after  # Seconds, for a 429 or a 503.
 
 
 class WorkerError(GatewayError):

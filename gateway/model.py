@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from gateway.choosing import choose_family
 from gateway.engines.structural_tag import Tags
-from gateway.errors import GatewayError, SetupError, invalid
+from gateway.errors import SetupError, invalid
 from gateway.model_files import ModelFiles
 from gateway.options import NEUTRAL_SAMPLING, Options, Sampling
 from gateway.settings import ModelSettings
 from parsers.grammar import Grammar
-from renderers.conversation import Conversation
+from renderers.conversation import Channel, Conversation
 from renderers.prompt import Prompt, PromptEncoder
 from renderers.tokenizer import Tokenizer
 
@@ -24,8 +24,11 @@ class Job(msgspec.Struct, frozen=True):
     conversation: Conversation
     options: Options
     prompt: Prompt
-    grammar: Grammar | None
     tags: Tags | None
+
+    @property
+    def grammar(self) -> Grammar | None:
+        return self.tags.grammar if self.tags else None
 
 
 class Model:
@@ -41,8 +44,8 @@ class Model:
             self.tokenizer = Tokenizer.from_folder(files.folder)
             # Models pad their vocabularies, and can sample the padding.
             self.tokenizer.size = max(self.tokenizer.size, files.size("vocab_size") or 0)
-            encoder = PromptEncoder(self.tokenizer, settings.prompt_cache_mb << 20)
-            self.renderer = self.family.renderer(files, encoder)
+            self.encoder = PromptEncoder(self.tokenizer, settings.prompt_cache_mb << 20)
+            self.renderer = self.family.renderer(files, self.encoder)
             self.output = self.family.output(files, self.tokenizer)
             recommended = msgspec.convert(files.json("generation_config.json"), Sampling)
         except (OSError, ValueError) as error:
@@ -58,11 +61,6 @@ class Model:
             **chosen.given(),
         }
 
-    def check_name(self, name: str | None) -> None:
-        if name and name != self.name:
-            message = f"The model {name!r} is not served here. Use {self.name!r}."
-            raise GatewayError(404, message, code="model_not_found", param="model")
-
     def prepare(self, conversation: Conversation, options: Options) -> Job:
         """All of a request's long work. It is safe on any thread."""
         if any(not 0 <= token < self.tokenizer.size for token in options.logit_bias):
@@ -74,9 +72,12 @@ class Model:
         sampling["top_k"] = sampling["top_k"] or -1
         limit = options.max_tokens or self._settings.max_tokens
         prompt = self.renderer.render(conversation)
-        grammar = self.output.grammar(conversation, prompt.channel)
         options = replace(options, sampling=sampling, max_tokens=limit)
-        return Job(self, conversation, options, prompt, grammar, Tags(grammar) if grammar else None)
+        return Job(self, conversation, options, prompt, self.tags(conversation, prompt.channel))
+
+    def tags(self, conversation: Conversation, channel: Channel) -> Tags | None:
+        grammar = self.output.grammar(conversation, channel)
+        return Tags(grammar) if grammar else None
 
     def _with_default_effort(self, conversation: Conversation) -> Conversation:
         effort = self._settings.reasoning_effort

@@ -38,7 +38,7 @@ def stretches(model: Model, ids: list[int]) -> Iterator[tuple[bool, str]]:
 def parse(model: Model, output: bytes, body: bytes | None, cut: bool) -> Json:
     """The reply to the request in `body`, or to a plain question, and the parser's recoveries."""
     listed = _IDS.fullmatch(output.removeprefix(BOM_UTF8))
-    if listed is None:
+    if listed is None or not listed[1].strip():
         raise SetupError("Give the ids as a JSON list, or as numbers with spaces between them.")
     ids = [int(number) for number in re.findall(rb"\d{1,18}", listed[1])]
     if ids and max(ids) >= model.tokenizer.size:

@@ -1,45 +1,76 @@
-"""Runs the application on a socket."""
+"""Runs the application on a socket, and shuts it down without cutting streams."""
 
 from __future__ import annotations
 
+import asyncio
 import gc
 import logging
+import resource
+import signal
 import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from types import FrameType
 
 import uvicorn
 
-from gateway.api.delivery import with_direct_send
+from gateway.admission import Admission
+from gateway.api.records import request_log
 from gateway.app import create_app
 from gateway.errors import SetupError
 from gateway.local.launch import check_runnable, local_worker
 from gateway.model import Model
 from gateway.model_files import ModelFiles
-from gateway.settings import Settings
+from gateway.settings import PoolSettings, ServerSettings
+from gateway.tls import server_context
 
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 620  # Longer than load balancers keep a connection, so that they close it, not we.
+LAST_WRITES_SECONDS = 2  # For error events to leave, after the deadline.
 
 
-def create_server(settings: Settings, model: Model) -> uvicorn.Server:
-    config = uvicorn.Config(
-        with_direct_send(create_app(settings, model)),
-        loop="uvloop",
-        http="httptools",
-        ws="none",
-        timeout_keep_alive=IDLE_SECONDS,
-        proxy_headers=False,
-        server_header=False,
-        access_log=False,
-        log_config=None,
-    )
-    return uvicorn.Server(config)
+class Server(uvicorn.Server):
+    def __init__(
+        self, settings: ServerSettings, loaded: Sequence[tuple[Model, PoolSettings]]
+    ) -> None:
+        self._settings = settings
+        self._admission = Admission(settings)
+        config = uvicorn.Config(
+            create_app(settings, loaded, self._admission),
+            loop="uvloop",
+            http="httptools",
+            ws="none",
+            backlog=4096,
+            timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=round(settings.drain_seconds) + LAST_WRITES_SECONDS,
+            proxy_headers=False,
+            server_header=False,
+            access_log=False,
+            log_config=None,
+        )
+        config.load()
+        config.ssl = server_context(settings)
+        super().__init__(config)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if sig == signal.SIGTERM:  # Balancers take a moment to learn that we are going.
+            self.config.timeout_lame_duck = self._settings.drain_delay_seconds
+        self._admission.draining = True
+        super().handle_exit(sig, frame)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        seconds = self.config.timeout_lame_duck + self._settings.drain_seconds
+        deadline = asyncio.get_running_loop().call_later(seconds, self._admission.close)
+        await super().shutdown(sockets)
+        deadline.cancel()
 
 
 def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
     except OSError as error:
         raise SetupError(
             f"Cannot listen on {host} port {port}: {error.strerror}. Change --host or --port."
@@ -48,25 +79,35 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: ServerSettings, pools: Sequence[PoolSettings]) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gateway").setLevel(logging.INFO)
-    if settings.backend:
-        _run(settings, Model(settings))
+    request_log.propagate, request_log.disabled = False, settings.no_request_log
+    request_log.addHandler(logging.StreamHandler(sys.stdout))
+    # Each stream takes two sockets, and the usual soft limit is 1,024.
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    if pools[0].has_workers:
+        _run(settings, [(Model(pool), pool) for pool in pools])
         return
-    check_runnable(ModelFiles(settings.model))
-    model = Model(settings)
-    with local_worker(settings.model) as (url, key):
-        _run(settings.model_copy(update={"backend": [url], "backend_api_key": key}), model)
+    (pool,) = pools
+    check_runnable(ModelFiles(pool.model))
+    model = Model(pool)
+    with local_worker(pool.model) as (url, key):
+        # Its requests take turns, so a long pause between tokens is no sign of failure.
+        own = {"backend": [url], "backend_api_key": key, "stall_seconds": None}
+        _run(settings, [(model, pool.model_copy(update=own))])
 
 
-def _run(settings: Settings, model: Model) -> None:
-    server = create_server(settings, model)
+def _run(settings: ServerSettings, loaded: list[tuple[Model, PoolSettings]]) -> None:
+    server = Server(settings, loaded)
     listener = listen(settings.host, settings.port)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    address = f"http://{host}:{listener.getsockname()[1]}"
-    log.info("Serving %s (%s) at %s", model.name, model.family.name, address)
-    if not (model.family.whole or model.family.think):
-        log.info("No reasoning parser is in use, so all output is content.")
+    address = f"{'https' if settings.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}"
+    for model, _ in loaded:
+        plain = "" if model.family.whole or model.family.think else " - all its output is content"
+        log.info("Serving %s (%s) at %s%s", model.name, model.family.name, address, plain)
     gc.freeze()  # What start-up built lives for good, so the collector need not walk it.
     server.run([listener])

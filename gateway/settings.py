@@ -6,7 +6,7 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from gateway.addresses import is_loopback
 
@@ -25,6 +25,19 @@ def _key(key: str) -> str:
     if not (key and key.isascii() and key.isprintable()):
         raise ValueError("a key must be printable ASCII, and not empty")
     return key
+
+
+def _named_key(given: str) -> str:
+    name, _, key = given.partition("=")
+    if not (name and key.strip("= ")):
+        raise ValueError("write it as NAME=KEY")
+    return f"{name}={_key(key)}"
+
+
+def _service(name: str) -> str:
+    if not re.fullmatch(r"([a-z0-9-]+/)?[a-z0-9-]+(:[a-z0-9-]+)?", name):
+        raise ValueError("write it as [NAMESPACE/]NAME[:PORT], in lower case")
+    return name
 
 
 def _store_url(url: str) -> str:
@@ -61,7 +74,7 @@ class ModelSettings(BaseModel):
     )
     temperature: float | None = Field(None, ge=0, le=2, description="A sampling default.")
     top_p: float | None = Field(None, gt=0, le=1, description="A sampling default.")
-    top_k: int | None = Field(None, ge=-1, description="A sampling default.")
+    top_k: int | None = Field(None, ge=-1, lt=2**31, description="A sampling default.")
     min_p: float | None = Field(None, ge=0, le=1, description="A sampling default.")
     presence_penalty: float | None = Field(None, ge=-2, le=2, description="A sampling default.")
     frequency_penalty: float | None = Field(None, ge=-2, le=2, description="A sampling default.")
@@ -69,16 +82,56 @@ class ModelSettings(BaseModel):
     prompt_cache_mb: int = Field(64, ge=0, description="Memory for text already encoded.")
 
 
-class Settings(ModelSettings):
-    """What it takes to serve."""
+class PoolSettings(ModelSettings):
+    """One model and its workers."""
 
-    backend: list[Annotated[str, AfterValidator(_worker_url)]] = Field(
-        [], description="The worker's URL. With none, a small model is run here, on the CPU."
+    model_alias: list[Annotated[str, Field(min_length=1)]] = Field(
+        [], description="Another name for the model; * matches anything. May be repeated."
     )
-    backend_api_key: Key | None = Field(None, description="The key that the worker wants.")
+    backend: list[Annotated[str, AfterValidator(_worker_url)]] = Field(
+        [], description="A worker's URL. May be repeated. With none, a small model runs on the CPU."
+    )
+    kubernetes_service: Annotated[str, AfterValidator(_service)] | None = Field(
+        None, description="[NAMESPACE/]NAME[:PORT] of a Service whose endpoints are workers."
+    )
+    backend_api_key: Key | None = Field(None, description="The key that the workers want.")
+    backend_ca: str | None = Field(None, description="A PEM file that signs workers' certificates.")
+    backend_cert: str | None = Field(None, description="Our certificate, for workers that ask.")
+    backend_cert_key: str | None = Field(None, description="Its private key, if not in that file.")
+    routing: Literal["prefix", "least-loaded"] = Field(
+        "prefix", description="prefix keeps a conversation on one worker; or least-loaded."
+    )
+    max_failovers: int = Field(2, ge=0, description="How often a reply may move to another worker.")
+    connect_seconds: float = Field(5, gt=0, description="How long connecting to a worker may take.")
+    stall_seconds: float = Field(120, gt=0, description="The longest silence after a first token.")
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self.backend or self.kubernetes_service)
+
+
+class ServerSettings(BaseModel):
+    """What all the models share."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
     api_key: list[Key] = Field([], description="A key that clients must send. May be repeated.")
+    named_key: list[Annotated[str, AfterValidator(_named_key)]] = Field(
+        [], description="NAME=KEY: a key, and its name in logs and metrics. May be repeated."
+    )
+    key_file: str | None = Field(None, description="A YAML file of keys, reread when it changes.")
+    requests_per_minute: int | None = Field(None, ge=1, description="The limit for each key.")
+    tokens_per_minute: int | None = Field(None, ge=1, description="The limit for each key.")
+    isolate_caches: bool = Field(
+        False, description="Keep keys from sharing workers' prefix caches."
+    )
+    tls_cert: str | None = Field(None, description="A PEM certificate, to serve HTTPS.")
+    tls_key: str | None = Field(None, description="Its private key, if not in that file.")
+    tls_client_ca: str | None = Field(
+        None, description="Clients need a certificate signed by this."
+    )
     no_auth: bool = Field(False, description="Serve beyond loopback without a key.")
     allow_origin: list[str] = Field(
         [], description="A site whose pages may call the API, or *. May be repeated."
@@ -89,10 +142,15 @@ class Settings(ModelSettings):
     slow_client_seconds: float = Field(
         60, gt=0, description="How long a client may stop reading before it is dropped."
     )
-    max_body_mb: int = Field(64, ge=1, description="The largest request body.")
-    model_alias: list[Annotated[str, Field(min_length=1)]] = Field(
-        [], description="Another name for the model; * matches anything. May be repeated."
+    max_in_flight: int = Field(8192, ge=1, description="The most requests served at once.")
+    max_queued: int = Field(1024, ge=0, description="The most that may wait beyond those.")
+    queue_seconds: float = Field(30, gt=0, description="How long one may wait.")
+    drain_delay_seconds: int = Field(3, ge=0, description="Time to go on accepting after SIGTERM.")
+    drain_seconds: float = Field(
+        120, ge=0, le=86_400, description="Then, time for replies to finish."
     )
+    no_request_log: bool = Field(False, description="Write no line for each request.")
+    max_body_mb: int = Field(64, ge=1, description="The largest request body.")
     store: Annotated[str, AfterValidator(_store_url)] | None = Field(
         None,
         description="Where responses are stored: sqlite:///PATH, valkey://HOST:PORT, "
@@ -105,13 +163,33 @@ class Settings(ModelSettings):
         24, gt=0, le=876_000, description="How long a turn is remembered."
     )
 
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.api_key or self.named_key or self.key_file)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len(self.backend) > 1:
-            raise ValueError("give only one --backend")
-        if not (self.api_key or self.no_auth or is_loopback(self.host)):
+        if (self.tls_key or self.tls_client_ca) and not self.tls_cert:
+            raise ValueError("--tls-key and --tls-client-ca need --tls-cert")
+        if self.isolate_caches and not self.has_keys:
+            raise ValueError("--isolate-caches needs keys to tell callers apart")
+        if not (self.has_keys or self.no_auth or is_loopback(self.host)):
             raise ValueError(
                 f"--host {self.host} can be reached from other machines: add --api-key KEY, "
                 "or --no-auth if something else guards it"
             )
         return self
+
+
+class Settings(ServerSettings, PoolSettings):
+    """Every option of `serve`."""
+
+
+def flag(field: str) -> str:
+    return f"--{field.replace('_', '-')}"
+
+
+def problem_in(error: ValidationError) -> tuple[str, str]:
+    """The first field at fault, if it is one field, and what is wrong. Never the value."""
+    first = error.errors()[0]
+    return str(next(iter(first["loc"]), "")), first["msg"].removeprefix("Value error, ")

@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from renderers.conversation import Json, json_type
+from renderers.tokenizer import whole_characters
 
 _SPACE = r"[ \t\n\r]*"
 _OPENING = re.compile(rf"{_SPACE}\{{{_SPACE}")
@@ -46,7 +47,7 @@ def _scan(source: str) -> list[Member]:
             raise ValueError("a key must be a string")
         start = _expect(_COLON, source, at).end()
         value, at = _read(source, start)
-        text = value if isinstance(value, str) else source[start:at]
+        text = whole_characters(value) if isinstance(value, str) else source[start:at]
         found.append(Member(key, json_type(value), text))
         separator = _expect(_SEPARATOR, source, at)
         at, closed = separator.end(), bool(separator[1])

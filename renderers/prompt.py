@@ -27,6 +27,11 @@ class Prompt(msgspec.Struct, frozen=True):
     length: int
     channel: Channel
 
+    def extended(self, ids: list[int]) -> Prompt:
+        """With some of the reply, for another worker to go on from."""
+        joined = b"%b,%b" % (self.json[:-1], msgspec.json.encode(ids)[1:])
+        return Prompt(joined, self.length + len(ids), self.channel)
+
     def ids(self) -> list[int]:
         return msgspec.json.decode(self.json, type=list[int])
 
@@ -49,12 +54,15 @@ class PromptEncoder:
         self.tokenizer = tokenizer
         self._cache: LRUCache[Block, _Encoded] = LRUCache(cache_bytes, lambda entry: entry.cost)
         self._lock = threading.Lock()
+        self.hits = self.misses = 0
 
     def prompt(self, blocks: Iterable[Block], channel: Channel) -> Prompt:
         parts, length = [], 0
         for block in blocks:
             with self._lock:
                 encoded = self._cache.get(block)
+                self.hits += encoded is not None
+                self.misses += encoded is None
             if encoded is None:
                 encoded = self._encode(block)
                 if encoded.cost <= self._cache.maxsize:

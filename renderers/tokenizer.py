@@ -133,11 +133,16 @@ class Tokenizer:
             try:
                 yield self._backend.encode_ordinary(piece).ids
             except UnicodeEncodeError:
-                yield self._backend.encode_ordinary(_SURROGATE.sub("\ufffd", piece)).ids
+                yield self._backend.encode_ordinary(whole_characters(piece)).ids
 
     def decode(self, ids: list[int]) -> str:
         """The text of `ids`, for people to read: a control token looks like its spelling."""
         return b"".join(map(self.bytes.__getitem__, ids)).decode(errors="replace")
+
+
+def whole_characters(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def _cut(text: str) -> Iterator[str]:

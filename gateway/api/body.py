@@ -7,7 +7,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from starlette.requests import Request
@@ -50,13 +50,31 @@ def decode(body: bytes, kind: type[T]) -> T:
             return msgspec.json.decode(mended, type=kind)
     except msgspec.ValidationError as error:
         place = _PLACE.search(str(error))
-        raise invalid(f"The request is not valid: {error}.", place and place[1]) from None
+        words = _words_for(kind, place[1]) if place and "enum" in str(error) else []
+        advice = f" Use one of: {', '.join(words)}." if words else ""
+        raise invalid(f"The request is not valid: {error}.{advice}", place and place[1]) from None
     except ValueError as error:
         raise invalid(f"The body is not JSON in UTF-8: {error}.") from None
 
 
+def _words_for(kind: type, place: str) -> list[str]:
+    """The words that a field takes. msgspec's message leaves them out."""
+
+    def options(node: Any) -> list[Any]:
+        inner = getattr(node, "types", None) or [getattr(node, "item_type", None)]
+        return [node] if inner == [None] else [found for each in inner for found in options(each)]
+
+    nodes = options(msgspec.inspect.type_info(kind))
+    for name in re.findall(r"[a-z_]+", place):
+        fields = (field for node in nodes for field in getattr(node, "fields", ()))
+        nodes = [
+            node for field in fields if field.encode_name == name for node in options(field.type)
+        ]
+    return [str(word) for node in nodes for word in getattr(node, "values", ())]
+
+
 def is_heavy(body: bytes) -> bool:
-    return len(body) > INLINE_BYTES or b"$ref" in body  # References can multiply the work.
+    return len(body) > INLINE_BYTES
 
 
 async def prepare(work: Callable[[], T], heavy: bool) -> T:

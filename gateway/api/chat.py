@@ -27,6 +27,7 @@ def _decoder(incoming: Incoming) -> Asked:
         options=options_of(request),
         stream=request.stream,
         store=request.store,
+        conversation_key=request.prompt_cache_key,
         encoder=lambda job: ChatEncoder(request, job, incoming.user_agent),
     )
 

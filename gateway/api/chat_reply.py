@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.json import encode
 
+from gateway.api.body import prepare
 from gateway.api.chat_request import free_form_names
 from gateway.api.chat_types import ChatRequest
 from gateway.api.delivery import Encoder
@@ -78,7 +79,8 @@ class ChatEncoder(ChatReply, Encoder):
         self._argument_keys = [(b"", b"")] * len(choices)  # Those of each choice's open call.
 
     async def whole(self, choices: list[list[Event]], usage: Usage) -> Json:
-        return self.completion([Turn(events) for events in choices], usage)
+        is_long = usage.output > (20_000 if self._top is None else 100)
+        return await prepare(lambda: self.completion([*map(Turn, choices)], usage), is_long)
 
     def start(self) -> bytes:
         role = b'"role":"assistant","content":""'

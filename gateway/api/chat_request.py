@@ -48,7 +48,7 @@ def conversation_of(request: ChatRequest) -> Conversation:
 def options_of(request: ChatRequest) -> Options:
     for name in REFUSED:
         value = getattr(request, name)
-        asked = value or (name == "web_search_options" and value is not None)
+        asked = value or (name in ("web_search_options", "prompt_logprobs") and value is not None)
         if asked and value != HARMLESS.get(name):
             advice = f"Use {_INSTEAD[name]}." if name in _INSTEAD else "Leave it out."
             raise invalid(f"{name} is not supported. {advice}", name)
@@ -79,7 +79,7 @@ def _message(sent: ChatMessage, at: int, is_last: bool) -> Message:
         parts, thought = _parts(sent, at)
         reasoning = reasoning or thought
     else:
-        parts = [sent.content] if sent.content else []
+        parts = [text] if (text := sent.content or sent.refusal) else []
 
     problem = None
     if sent.tools and (role != "system" or parts):
@@ -102,7 +102,10 @@ def _parts(sent: ChatMessage, at: int) -> tuple[list[str], str]:
     """A list's texts, and the reasoning among them."""
     texts, thoughts = [], []
     for part in sent.content if isinstance(sent.content, list) else ():
-        if part.type in ("text", "input_text", "output_text", "refusal"):
+        place = f"messages[{at}].content"
+        if part.text is None and (part.type is None or part.content):
+            raise invalid(f"{place} has a part with no `text`. Only text is served.", place)
+        if part.type in (None, "text", "input_text", "output_text", "refusal"):
             texts.append(part.text or part.refusal or "")
         elif part.type in ("thinking", "reasoning") and sent.role == "assistant":
             thoughts.append(part.thinking or part.text or "")

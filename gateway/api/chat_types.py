@@ -17,10 +17,11 @@ Stop = Annotated[str, Meta(max_length=LONGEST_STOP)]
 
 
 class ContentPart(Struct):
-    type: str = "text"
+    type: str | None = None
     text: str | None = None
     refusal: str | None = None
     thinking: str | None = None
+    content: Any = None  # A mistake for `text`, which must not pass for an empty part.
 
 
 class FunctionCall(Struct):
@@ -45,6 +46,7 @@ class ChatMessage(Struct):
     name: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    refusal: str | None = None
     tool_calls: list[ToolCall] | None = None
     function_call: FunctionCall | None = None
     tool_call_id: str | None = None
@@ -98,6 +100,7 @@ class ChatRequest(Sampling, kw_only=True):
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     store: bool | None = None
+    prompt_cache_key: str | None = None
 
     tools: list[dict[str, Any]] | None = None
     tool_choice: Literal["auto", "none", "required"] | NamedChoice | None = None
@@ -141,6 +144,9 @@ class ChatRequest(Sampling, kw_only=True):
     guided_regex: Any = None
     guided_choice: Any = None
     guided_grammar: Any = None
+    json_schema: Any = None
+    regex: Any = None
+    ebnf: Any = None
 
 
 REFUSED = ChatRequest.__struct_fields__[ChatRequest.__struct_fields__.index("functions") :]

@@ -8,17 +8,17 @@ from typing import Protocol
 
 import msgspec
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
+from gateway.api.records import CLIENT_LEFT, record_of
 from gateway.errors import GatewayError, as_gateway_error
 from gateway.pipeline import Emit, Usage
-from gateway.settings import Settings
+from gateway.settings import ServerSettings
 from parsers.events import Event
 
 Run = Callable[[Emit], Awaitable[Usage]]
 
 REFUSAL_SECONDS = 3  # A stream's headers wait this long for the worker, so refusals get a status.
-_DIRECT_SEND = "gateway.send"
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -46,16 +46,6 @@ class Encoder(Protocol):
 
 def json_response(body: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(body), status, media_type="application/json")
-
-
-def with_direct_send(app: ASGIApp) -> ASGIApp:
-    """Lets a stream's body skip the wrappers that each middleware puts around `send`."""
-
-    async def entry(scope: Scope, receive: Receive, send: Send) -> None:
-        scope[_DIRECT_SEND] = send
-        await app(scope, receive, send)
-
-    return entry
 
 
 async def _while_connected(work: Awaitable[Usage], watch: Awaitable[object]) -> Usage | None:
@@ -95,7 +85,7 @@ class WholeReply(Response):
 class StreamedReply(Response):
     """One write for each batch of tokens, with no generator between the two sockets."""
 
-    def __init__(self, run: Run, encoder: Encoder, settings: Settings) -> None:
+    def __init__(self, run: Run, encoder: Encoder, settings: ServerSettings) -> None:
         self.background = None
         self._run = run
         self._encoder = encoder
@@ -104,17 +94,19 @@ class StreamedReply(Response):
         self._writes_begun = self._writes_done = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send_start, self._send = send, scope.get(_DIRECT_SEND, send)
+        record = record_of(scope)
+        self._send_start, self._send = send, record.send
         try:
             usage = await _while_connected(self._run(self._emit), self._watch(receive))
             if usage is None:
+                record.ended_as = CLIENT_LEFT
                 return
             last = await self._encoder.end(usage)
         except Exception as error:
             failure = as_gateway_error(error)
             if not (self._started or self._encoder.must_stream(failure)):
                 raise failure from None
-            last = self._encoder.error(failure)
+            last, record.ended_as = self._encoder.error(failure), failure.status
         await self._write_in_time(last, more=False)
 
     async def _emit(self, choice: int, events: list[Event]) -> None:

@@ -11,9 +11,6 @@ from gateway.api.delivery import json_response
 from gateway.errors import GatewayError, as_gateway_error
 from renderers.conversation import Json
 
-_RETRY = {"retry-after": "1"}
-_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
-
 
 async def error_response(request: Request, error: Exception) -> Response:
     headers = {}
@@ -25,7 +22,11 @@ async def error_response(request: Request, error: Exception) -> Response:
         error = GatewayError(error.status_code, f"{error.detail}: {route}. See /docs for routes.")
     failure = as_gateway_error(error)
     response = json_response(_envelope(request, failure), failure.status)
-    response.headers.update(headers | _HEADERS.get(failure.status, {}))
+    if failure.status == 401:
+        headers["www-authenticate"] = "Bearer"
+    elif failure.status in (429, 503):
+        headers["retry-after"] = str(failure.retry_after)
+    response.headers.update(headers)
     return response
 
 

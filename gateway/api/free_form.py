@@ -26,7 +26,7 @@ def free_form_call(call_id: str, name: str, text: str) -> Call:
 
 def unwrapped(arguments: str) -> str:
     """The text in a free-form call's arguments, even if they were cut or use another key."""
-    found = members(arguments) or members(arguments + '"}') or []
+    found = next(filter(None, (members(arguments + end) for end in ("", "}", '"}'))), [])
     texts = {member.key: member.text for member in found}
     if "input" in texts or len(texts) == 1:
         return texts.get("input", found[0].text)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from hashlib import sha256
-from hmac import compare_digest
-from itertools import product
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -13,47 +10,44 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.addresses import is_loopback
 from gateway.api.errors import error_response
+from gateway.api.records import PROBES, record_of
 from gateway.errors import GatewayError
-from gateway.settings import Settings
+from gateway.keys import Caller, KeyRing
 
-OPEN_PATHS = frozenset({"/health", "/ready", "/docs", "/openapi.json"})
-_OWNER = "gateway.owner"
+OPEN_PATHS = PROBES | {"/docs", "/openapi.json"}
 
 
 def owner_of(request: Request) -> str:
     """Stands for the caller's key, and does not reveal it. Empty where no key is needed."""
-    return str(request.scope[_OWNER])
+    return record_of(request.scope).caller.owner
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, keys: KeyRing, origins: list[str]) -> None:
         self._app = app
-        self._keys = {
-            key: sha256(key).hexdigest()[:32] for key in map(str.encode, settings.api_key)
-        }
-        self._origins = settings.allow_origin
+        self._keys = keys
+        self._origins = origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
             try:
-                scope[_OWNER] = self._check(Headers(scope=scope))
+                record_of(scope).caller = self._check(Headers(scope=scope))
             except GatewayError as error:
                 app = await error_response(Request(scope), error)
         await app(scope, receive, send)
 
-    def _check(self, headers: Headers) -> str:
+    def _check(self, headers: Headers) -> Caller:
         origin = headers.get("origin")
         if origin is not None and not self._allows(origin, headers.get("host")):
             raise GatewayError(403, "Other sites' pages are refused. See --allow-origin.")
-        if not self._keys:
-            return ""
+        if not self._keys.required:
+            return self._keys.anyone
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         sent = (bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
-        offered = [key.strip().encode("latin-1") for key in sent]
-        for key, known in product(offered, self._keys):
-            if compare_digest(key, known):
-                return self._keys[known]
+        for key in sent:
+            if caller := self._keys.find(key.strip().encode("latin-1")):
+                return caller
         message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
         raise GatewayError(401, message, code="invalid_api_key")
 
@@ -65,4 +59,4 @@ class Guard:
         except ValueError:
             return False
         # Any site can point its own name at us, so with no key only a loopback name is ours.
-        return site.netloc == host and (bool(self._keys) or is_loopback(site.hostname or ""))
+        return site.netloc == host and (self._keys.required or is_loopback(site.hostname or ""))

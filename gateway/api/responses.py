@@ -74,6 +74,7 @@ def _asked(
         options=options,
         stream=request.stream,
         store=request.store,
+        conversation_key=request.prompt_cache_key,
         encoder=partial(ResponsesEncoder, request, toolbox, incoming.user_agent, save),
     )
 

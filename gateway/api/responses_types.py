@@ -91,6 +91,7 @@ class ResponsesRequest(Sampling, kw_only=True):
     instructions: str | None = None
     stream: bool | None = None
     store: bool | None = None
+    prompt_cache_key: str | None = None
     previous_response_id: str | None = None
     include: list[str] | None = None
     metadata: dict[str, str] | None = None

@@ -10,19 +10,26 @@ from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
+from gateway.admission import Admission
 from gateway.api.blocks import Transcript
 from gateway.api.body import is_heavy, prepare, read_body
 from gateway.api.delivery import Encoder, StreamedReply, WholeReply
 from gateway.api.guard import owner_of
-from gateway.api.models import check_name
-from gateway.fleet.worker import Worker
-from gateway.model import Job, Model
+from gateway.api.records import Record, record_of
+from gateway.api.tracing import describe, trace_headers
+from gateway.catalog import Catalog, Served
+from gateway.fleet.routing import affinity_of
+from gateway.model import Job
 from gateway.options import Options
 from gateway.pipeline import Emit, Usage, generate
-from gateway.settings import Settings
+from gateway.rate_limits import RateLimits
+from gateway.settings import ServerSettings
 from gateway.store.turns import TurnMemory, restored
 from parsers.events import Event
 from renderers.conversation import Conversation
+
+# Those of Codex, Claude Code and OpenCode.
+_CONVERSATION_HEADERS = ("session-id", "x-claude-code-session-id", "x-session-affinity")
 
 
 class Incoming(Struct):
@@ -42,6 +49,7 @@ class Asked(Struct, frozen=True, kw_only=True):
     options: Options
     stream: bool | None
     store: bool | None  # False keeps the request away from turn memory.
+    conversation_key: str | None = None
     encoder: Callable[[Job], Encoder]
 
 
@@ -55,41 +63,67 @@ def plain_decoder(read: Callable[[Incoming], Asked]) -> Decoder:
 
 class Service:
     def __init__(
-        self, model: Model, worker: Worker, settings: Settings, memory: TurnMemory | None
+        self,
+        catalog: Catalog,
+        admission: Admission,
+        settings: ServerSettings,
+        memory: TurnMemory | None,
     ) -> None:
-        self._model, self._worker, self._settings = model, worker, settings
+        self._catalog, self._admission, self._settings = catalog, admission, settings
+        self._limits = RateLimits(settings.store)
         self.memory = memory
 
     async def reply(self, http: Request, decoder: Decoder) -> Response:
-        asked, job = await self._job(http, decoder)
-        run = partial(generate, job, self._worker)
+        record = record_of(http.scope)
+        self._admission.check()
+        await self._limits.admit(record.caller)
+        asked, served, job = await self._job(http, decoder)
+        trip, caller, headers = record.trip, record.caller, http.headers
+        if served.pool.has_choice:
+            keys = (asked.conversation_key, *map(headers.get, _CONVERSATION_HEADERS))
+            trip.affinity = affinity_of(asked.conversation, next(filter(None, keys), None))
+        trip.streamed, trip.headers = bool(asked.stream), trace_headers(headers)
+        trip.priority, trip.cache_salt = caller.priority, caller.cache_salt
+
+        run = partial(self._generate, job, served, record)
         if self.memory and asked.store is not False and job.conversation.callable_tools():
-            run = partial(_remembering, run, job.options.choices, self.memory, owner_of(http))
+            run = partial(_remembering, run, job.options.choices, self.memory, caller.owner)
         if asked.stream:
             return StreamedReply(run, asked.encoder(job), self._settings)
         return WholeReply(run, asked.encoder(job), job.options.choices)
 
     async def count(self, http: Request, decoder: Decoder) -> int:
         """The tokens of the prompt that `reply` would send."""
-        _, job = await self._job(http, decoder)
+        _, _, job = await self._job(http, decoder)
         return job.prompt.length
 
-    async def _job(self, http: Request, decoder: Decoder) -> tuple[Asked, Job]:
+    async def _generate(self, job: Job, served: Served, record: Record, emit: Emit) -> Usage:
+        usage = record.trip.usage
+        try:
+            async with self._admission.turn():
+                return await generate(job, served.pool, served.metrics, record.trip, emit)
+        finally:
+            self._limits.charge(record.caller, usage.prompt + usage.output)
+            describe(record)
+
+    async def _job(self, http: Request, decoder: Decoder) -> tuple[Asked, Served, Job]:
         body = await read_body(http, self._settings.max_body_mb)
         owner = owner_of(http)
         incoming = Incoming(body, owner, http.headers.get("user-agent", ""), is_heavy(body))
         asked = await decoder(incoming)
-        check_name(asked.model, self._model, self._settings)
+        served = self._catalog.find(asked.model)
+        record_of(http.scope).model = served.model.name
         sent, turns = asked.conversation, {}
         if self.memory and asked.store is not False:
             turns = await self.memory.recall(owner, sent.messages)
 
         def job() -> Job:
             whole = replace(sent, messages=restored(sent.messages, turns)) if turns else sent
-            return self._model.prepare(whole, asked.options)
+            return served.model.prepare(whole, asked.options)
 
-        # Remembered reasoning can be far longer than the request.
-        return asked, await prepare(job, incoming.heavy or bool(turns))
+        # Remembered reasoning, and a schema's grammar, can be far larger than the request.
+        may_grow = bool(turns or sent.response_format or sent.declared_tools())
+        return asked, served, await prepare(job, incoming.heavy or may_grow)
 
 
 async def _remembering(

@@ -9,14 +9,14 @@ from platformdirs import user_data_path
 from redis.exceptions import RedisError
 
 from gateway.errors import SetupError
-from gateway.settings import Settings
+from gateway.settings import ServerSettings
 from gateway.store.responses import ResponseStore
 from gateway.store.sqlite import SqliteStore
 from gateway.store.turns import TurnMemory
 from gateway.store.valkey import ValkeyStore
 
 
-def response_store(settings: Settings) -> ResponseStore | None:
+def response_store(settings: ServerSettings) -> ResponseStore | None:
     url, seconds = settings.store, settings.store_days * 86_400
     if url == "none":
         return None
@@ -30,7 +30,7 @@ def response_store(settings: Settings) -> ResponseStore | None:
         raise SetupError("--store: write the URL as valkey://USER:PASSWORD@HOST:PORT/DB.") from None
 
 
-def turn_memory(settings: Settings, store: ResponseStore | None) -> TurnMemory | None:
+def turn_memory(settings: ServerSettings, store: ResponseStore | None) -> TurnMemory | None:
     if settings.no_turn_memory:
         return None
     shared = store if isinstance(store, ValkeyStore) else None

@@ -32,7 +32,9 @@ def run():
     subprocess.Popen = Popen
     with local_worker(model) as (url, key):
         print(url, key, flush=True)
-        server.serve(cli.Settings(model=template, backend=[url], backend_api_key=key, port=0))
+        own = {"backend": [url], "backend_api_key": key, "port": 0, "drain_delay_seconds": 0}
+        settings = cli.Settings(model=template, no_request_log=True, **own)
+        server.serve(settings, [settings])
 
 model, template = sys.argv[1:]
 sys.argv[1:] = ["run"]

@@ -8,7 +8,7 @@ from functools import cache
 import httpx
 
 from gateway.model import Model
-from gateway.server import create_server, listen
+from gateway.server import Server, listen
 from gateway.settings import ModelSettings, Settings
 from tests.support.replies import HI
 from tests.support.vocabulary import shown, xtml
@@ -34,7 +34,7 @@ async def running_gateway(folder, worker, wait=True, **options):
     model = load_model(
         folder, **{k: v for k, v in options.items() if k in ModelSettings.model_fields}
     )
-    server = create_server(settings, model)
+    server = Server(settings, [(model, settings)])
     server.capture_signals = nullcontext
     listener = listen("127.0.0.1", 0)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"

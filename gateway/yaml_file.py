@@ -1,0 +1,62 @@
+"""Reads a YAML file that an operator wrote, and says where a mistake in it is."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gateway.errors import SetupError
+
+Where = tuple[str | int, ...]
+_MOST_VALUES = 100_000  # Aliases can make a small file huge.
+
+
+class YamlFile:
+    """Values are text, for pydantic to convert, so a key such as 0123 or `no` stays as typed."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lines: dict[Where, int] = {(): 1}
+        try:
+            root = yaml.compose(Path(path).expanduser().read_bytes(), yaml.SafeLoader)
+            self.data = self._plain(root, ()) or {}
+        except OSError as error:
+            raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
+        except yaml.MarkedYAMLError as error:  # Its own words would quote the line, and any key.
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise SetupError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
+        except (yaml.YAMLError, RecursionError):
+            raise SetupError(f"{path} is not YAML in UTF-8, or refers to itself.") from None
+        if not isinstance(self.data, dict):
+            raise self.mistake((), "write it as lines of `name: value`")
+
+    def has(self, where: Where) -> bool:
+        return where in self._lines
+
+    def mistake(self, where: Where, problem: str) -> SetupError:
+        known = next(where[:end] for end in range(len(where), -1, -1) if self.has(where[:end]))
+        return SetupError(f"{self._path}, line {self._lines[known]}: {problem}.")
+
+    def _plain(self, node: yaml.Node | None, where: Where) -> Any:
+        if len(self._lines) > _MOST_VALUES:
+            raise self.mistake(where, "the file expands to too many values")
+        if isinstance(node, yaml.SequenceNode):
+            for at, item in enumerate(node.value):
+                self._lines[*where, at] = item.start_mark.line + 1
+            return [self._plain(item, (*where, at)) for at, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, where)
+        return None if node is None or node.tag.endswith(":null") else node.value
+
+    def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in node.value:
+            name = str(key.value)
+            self._lines[*where, name] = key.start_mark.line + 1
+            if name in found:
+                raise self.mistake((*where, name), f"{name} is given twice")
+            found[name] = self._plain(value, (*where, name))
+        merged = found.pop("<<", None)
+        return merged | found if isinstance(merged, dict) else found

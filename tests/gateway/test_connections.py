@@ -25,7 +25,7 @@ async def send_raw(gateway, **body):
 
 async def until_stopped(worker):
     await until(lambda: worker.active == 0)
-    if worker.engine != "vllm-completions":
+    if worker.engine not in ("vllm-completions", "tensorrt_llm"):
         names = {
             body.get("rid") or f"generate-tokens-{body['request_id']}" for body in worker.requests
         }

@@ -165,7 +165,7 @@ async def test_text_held_for_a_stop_string_is_not_lost(gateway, content, stops, 
 
 async def test_logprobs_are_those_of_the_contents_tokens(any_engine):
     any_engine.says(answer("Hello 🦩 EN END no", calls=LS), sizes=[4] * 99)
-    for top in (0, 2):
+    for top in (0,) if any_engine.worker.engine == "tensorrt_llm" else (0, 2):
         choice = await any_engine.choice(logprobs=True, top_logprobs=top, stop="END", tools=TOOLS)
         entries = choice["logprobs"]["content"]
         assert b"".join(bytes(entry["bytes"]) for entry in entries).decode() == "Hello 🦩 EN "

@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+import shutil
 import ssl
+import subprocess
 from contextlib import AsyncExitStack
 
 import httpx
@@ -175,3 +177,29 @@ async def test_connections_share_one_default_tls_context(monkeypatch):
     await Connection("https://worker.test").close()
     monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda *_: pytest.fail("made anew"))
     await Connection("https://worker.test").close()
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("needs the openssl command")
+    command = """openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=w
+        -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"""
+    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    return tmp_path / "cert.pem", tmp_path / "key.pem"
+
+
+async def test_a_private_certificate_is_trusted_only_through_the_given_context(certificate):
+    serving = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    serving.load_cert_chain(*certificate)
+    async with ScriptedWorker().running(tls=serving) as worker:
+        worker.script = Script([1])
+        trusting = Connection(worker.url, tls=ssl.create_default_context(cafile=certificate[0]))
+        engine = await detect(trusting)
+        assert await ids_of(engine) == [1]
+        engine.connection = plain = Connection(worker.url)
+        with pytest.raises(WorkerError):
+            await ids_of(engine)
+        with pytest.raises(httpx.ConnectError):
+            await engine.loads()
+        await asyncio.gather(trusting.close(), plain.close())

@@ -5,7 +5,10 @@ import sys
 
 import pytest
 
+from gateway.engines.connection import Connection
+from gateway.engines.detect import detect
 from tests.real.engines import ENGINES_DIR
+from tests.support.attempts import ids_of
 from tests.support.vocabulary import answer, tool
 from tests.support.worker import Script, ScriptedWorker, logprob_of
 
@@ -33,6 +36,20 @@ async def test_sglang_reads_every_field_that_we_send(start, api):
     assert api.AbortRequest.from_json_value({"rid": sent["rid"]}).rid == sent["rid"]
     with pytest.raises(api.JsonContractError):
         api.GenerateRequest.from_json_value(sent | {"sampling_params": {"max_tokens": 1}})
+
+
+async def test_sglang_reads_the_rank_the_priority_and_the_salt(api):
+    worker = ScriptedWorker("sglang", ranks=4)
+    worker.server_info = {"enable_priority_scheduling": True}
+    async with worker.running():
+        connection = Connection(worker.url)
+        engine = await detect(connection)
+        for priority in (-3, 10**30):
+            await ids_of(engine, rank=3, priority=priority, cache_salt="team-a")
+        await connection.close()
+    read = [api.GenerateRequest.from_json_value(sent) for sent in worker.requests]
+    found = [(request.routed_dp_rank, request.priority, request.cache_salt) for request in read]
+    assert found == [(3, -3, "team-a"), (3, 2**63 - 1, "team-a")]
 
 
 @pytest.mark.parametrize("engine", ["sglang", "sglang-incremental"])

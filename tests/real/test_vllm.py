@@ -2,22 +2,29 @@
 
 import asyncio
 import json
+from contextlib import AsyncExitStack
 
 import jsonschema
 import pytest
 
+from gateway.engines.connection import Connection
+from gateway.engines.detect import detect
+from gateway.errors import WorkerError
 from tests.real.engines import running_vllm, write_random_model
 from tests.real.schemas import SCHEMAS
+from tests.support.attempts import attempt, finished, ids_of
 from tests.support.gateway import calls_of, load_model, running_gateway, until
 from tests.support.shared import SHARED
 from tests.support.vocabulary import tool
 
 K3 = SHARED / "models" / "kimi-k3"
 OFF = {"thinking": {"type": "disabled"}}
+SLOTS = 8
+ENDLESS = {"limit": 8000, "options": {"ignore_eos": True}}
 WORKERS = {
     "generate": ["--enable-scale-out"],
     "generate+reasoning-parser": ["--enable-scale-out", "--reasoning-parser", "kimi_k3"],
-    "completions": [],
+    "completions": ["--scheduling-policy", "priority", "--max-num-seqs", str(SLOTS)],
     "completions+reasoning-parser": ["--reasoning-parser", "kimi_k3"],
 }
 
@@ -36,6 +43,13 @@ async def gateway(vllm):
     async with running_gateway(K3, vllm) as gateway:
         gateway.http.timeout = 900
         yield gateway
+
+
+@pytest.fixture
+async def engine(vllm):
+    connection = Connection(vllm.url)
+    yield await detect(connection)
+    await connection.close()
 
 
 def brief(gateway):
@@ -136,3 +150,55 @@ async def test_limits_and_refusals(gateway):
     await gateway.whole(max_tokens=10**6, logit_bias={gateway.model.output.stop_ids[0]: 100})
     error = await gateway.refusal(messages=[{"role": "user", "content": "a b " * 5000}])
     assert error["code"] == "context_length_exceeded"
+
+
+async def until_loads(engine, wanted):
+    for _ in range(600):
+        if (loads := await engine.loads()) == wanted:
+            return
+        await asyncio.sleep(0.1)
+    pytest.fail(f"The loads are {loads}, not {wanted}.")
+
+
+async def test_routing_only_equal_salts_share_a_prefix(engine):
+    cached = []
+    for salt in ("a", "a", "b/@" * 99, None, ""):
+        stream, _ = await finished(engine, ids=[*range(1000, 1600)], limit=1, cache_salt=salt)
+        cached.append(stream.cached_tokens)
+    assert cached[1] > 400 and not any([cached[0], *cached[2:]])
+
+
+async def test_routing_a_priority_is_taken_under_any_policy(engine):
+    for priority in (3, -3, 10**30):
+        headers = {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01"}
+        assert await ids_of(engine, limit=2, priority=priority, rank=0, headers=headers)
+
+
+async def test_routing_loads_count_the_queue_and_a_higher_priority_leaves_it_first(engine, vllm):
+    assert (engine.ranks, "name[]" in engine._metrics_path) == (1, True)
+    await until_loads(engine, [0])
+    async with AsyncExitStack() as stack:
+        for _ in range(SLOTS - 1):
+            await stack.enter_async_context(engine.stream(attempt(priority=9, **ENDLESS)))
+        await until_loads(engine, [SLOTS - 1])
+        if vllm.kind != "completions":
+            return
+        order = []
+
+        async def queue(priority):
+            await ids_of(engine, limit=4, priority=priority)
+            order.append(priority)
+
+        async with asyncio.TaskGroup() as group, engine.stream(attempt(priority=9, **ENDLESS)):
+            await until_loads(engine, [SLOTS])
+            for place, priority in enumerate((-1, 0, 5), 1):
+                group.create_task(queue(priority))
+                await until_loads(engine, [SLOTS + place])
+        assert order == [5, 0, -1]
+
+
+async def test_routing_a_rank_that_is_gone_is_the_workers_fault(engine):
+    engine.ranks = 2
+    assert await ids_of(engine, limit=1, rank=0)
+    with pytest.raises(WorkerError, match="out of range"):
+        await ids_of(engine, limit=1, rank=1)

@@ -9,12 +9,14 @@ import msgspec
 from gateway.engines.connection import Connection
 from gateway.engines.engine import Engine
 from gateway.engines.sglang import Sglang
+from gateway.engines.tensorrt_llm import TensorRtLlm
 from gateway.engines.vllm import Vllm
 from gateway.errors import SetupError
 
 _BY_OWNER: dict[str, Callable[[Connection, int | None], Awaitable[Engine]]] = {
     "vllm": Vllm.connect,
     "sglang": Sglang.connect,
+    "tensorrt_llm": TensorRtLlm.connect,
 }
 
 
@@ -39,6 +41,7 @@ async def detect(connection: Connection) -> Engine:
         connect = _BY_OWNER[card.owned_by]
     except (ValueError, LookupError):
         raise SetupError(
-            "its /v1/models is not that of vLLM or SGLang. Point --backend at the engine itself"
+            "its /v1/models is not that of vLLM, SGLang or TensorRT-LLM. "
+            "Point --backend at the engine itself"
         ) from None
     return await connect(connection, card.max_model_len)

@@ -24,8 +24,15 @@ from renderers.prompt import Prompt
 
 TokenId = Annotated[int, msgspec.Meta(ge=0)]
 USAGE_SECONDS = 0.25  # How long a reply that is complete waits for the worker's last counts.
-_OVERFLOW = re.compile(r"maximum (context|model) length", re.IGNORECASE)
-_LOST_RANK = re.compile(r"(data_parallel_rank |routed_dp_rank=)\d+ (is )?out of range")
+OVERFLOW = re.compile(
+    r"maximum (context|model) length|should not exceed max_(num_tokens|input_len|seq_len)"
+    r"|`default_max_tokens` \(-?\d+\) must be greater than 0",
+    re.IGNORECASE,
+)
+# These come as a 400, but the worker has fewer ranks than it had, or is TensorRT-LLM and dead.
+_ITS_FAULT = re.compile(
+    r"(data_parallel_rank |routed_dp_rank=)\d+ (is )?out of range|Engine has died"
+)
 _STALL_CHECKS = 4  # In each `stall_seconds`, so a stall is noticed at most a quarter late.
 
 
@@ -233,9 +240,8 @@ def refusal(status: object, error: Any) -> GatewayError:
     """What a client is told of a worker's error, which is a string or an object with a message."""
     message = error.get("message") if isinstance(error, dict) else error
     detail = message[:2000] if isinstance(message, str) else "no reason given"
-    # A worker that has fewer ranks than it had is no fault of the request.
-    if status in (400, 413, 422) and not _LOST_RANK.match(detail):
-        if _OVERFLOW.search(detail):
+    if status in (400, 413, 422) and not _ITS_FAULT.match(detail):
+        if OVERFLOW.search(detail):
             return too_long(detail)
         return invalid(f"The worker refused the request: {detail}")
     if status in (429, 503):

@@ -37,6 +37,11 @@ class Tags:
         self.whole = msgspec.Raw(msgspec.json.encode(structural_tag(grammar)))
 
     @cached_property
+    def as_object(self) -> msgspec.Raw:
+        """The whole tag as a JSON object, not as a string that holds one."""
+        return msgspec.Raw(msgspec.json.decode(self.whole, type=str).encode())
+
+    @cached_property
     def after_thinking(self) -> msgspec.Raw:
         return msgspec.Raw(msgspec.json.encode(structural_tag(self.grammar, with_reasoning=False)))
 

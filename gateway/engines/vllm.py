@@ -3,70 +3,27 @@
 from __future__ import annotations
 
 import re
-import secrets
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import httpx
 import msgspec
-from msgspec import Struct
 
+from gateway.engines.choices import ChoicesEngine
 from gateway.engines.connection import Connection
-from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, int64, refusal
+from gateway.engines.engine import Attempt, int64
+from gateway.engines.probe import first_token, forcing
 from gateway.engines.structural_tag import Tags
-from gateway.errors import WorkerError, invalid
-from gateway.options import Options
-from parsers.events import Logprob
-from parsers.grammar import Constant, Grammar
-from renderers.conversation import Channel, Json
-from renderers.prompt import Prompt
+from gateway.errors import invalid
+from renderers.conversation import Json
 
-
-class _Scored(Struct):
-    logprob: float | None
-    token_id: int | None = None
-    token: str = ""  # Before 0.32: "token_id:504".
-    top_logprobs: list[_Scored] = []
-
-    def pair(self) -> tuple[int, float]:
-        token = _id_in(self.token) if self.token_id is None else self.token_id
-        return token, finite(self.logprob)
-
-
-class _Logprobs(Struct):
-    content: list[_Scored] | None = None  # From generate; the rest is from completions.
-    token_logprobs: list[float | None] = []
-    top_logprobs: list[dict[str, float] | None] = []
-
-
-class _Choice(Struct, gc=False):
-    token_ids: list[TokenId] | None = None
-    finish_reason: str | None = None
-    logprobs: _Logprobs | None = None
-
-
-class _PromptDetails(Struct):
-    cached_tokens: int | None = None
-
-
-class _Usage(Struct):
-    prompt_tokens_details: _PromptDetails | None = None
-
-
-class _Event(Struct, gc=False):
-    choices: list[_Choice] = []
-    usage: _Usage | None = None
-    error: Any = None
-
-
-_decode = msgspec.json.Decoder(_Event).decode
 # Only with the slash does it filter by name. Under several API servers that may give nothing.
 _FEW_METRICS = "/metrics/?name[]=vllm:num_requests_running&name[]=vllm:num_requests_waiting"
 _GAUGE = re.compile(rb'\nvllm:num_requests_(?:running|waiting)\{(?:.*,)?engine="(\d+)".*\} (\d+)')
 
 
-class Vllm(Engine):
+class Vllm(ChoicesEngine):
     name = "vLLM"
     path = "/inference/v1/generate"
     ready_path = "/health"
@@ -113,27 +70,16 @@ class Vllm(Engine):
         """Nothing shows the worker's flags, so see whether a grammar beats a bias."""
         favoured = 70
         try:
-            self.defers_grammars = await self._first_token("~", {favoured: 100}) == favoured
+            self.defers_grammars = (
+                await first_token(self, forcing("~", {favoured: 100})) == favoured
+            )
         except httpx.HTTPStatusError as error:
             if error.response.status_code != 400:
                 raise
             # Speculative decoding bars a bias, so see whether two grammars make a difference.
-            self.defers_grammars = await self._first_token("~") == await self._first_token("^")
+            one, other = [await first_token(self, forcing(text)) for text in "~^"]
+            self.defers_grammars = one == other
         return self
-
-    async def _first_token(self, forced: str, bias: dict[int, float] | None = None) -> int | None:
-        options = Options(sampling={"temperature": 0}, logit_bias=bias or {})
-        prompt = Prompt(b"[72]", 1, Channel.CONTENT)
-        attempt = Attempt(prompt, options, 1, (), tags=Tags(Grammar(None, Constant(forced))))
-        body = self.request(attempt, f"probe-{secrets.token_hex(8)}")
-        del body["stream"], body["stream_options"]  # So that a refusal has a status.
-        reply = await self.connection.control.post(
-            self.path,
-            content=msgspec.json.encode(body),
-            headers={"content-type": "application/json"},
-        )
-        found = re.search(r'"token_ids": ?\[(\d+)\]', reply.raise_for_status().text)
-        return int(found[1]) if found else None
 
     def headers(self, attempt: Attempt) -> Mapping[str, str]:
         if attempt.rank is None or self.ranks == 1:
@@ -151,25 +97,6 @@ class Vllm(Engine):
     def abort(self, request_id: str) -> None:
         ids = [f"generate-tokens-{request_id}"]
         self.connection.notify("/inference/v1/abort_requests", {"request_ids": ids})
-
-    def read_event(self, data: bytes, stream: TokenStream) -> None:
-        event = _decode(data)
-        for choice in event.choices:
-            ids = choice.token_ids or ()
-            if choice.logprobs:
-                stream.logprobs += _logprobs(choice.logprobs, list(ids))
-            stream.ids += ids
-            if choice.finish_reason == "stop":
-                stream.finish = "stop"
-            elif choice.finish_reason in ("length", "repetition"):
-                stream.finish = "length"
-            elif choice.finish_reason:
-                raise WorkerError(f"The worker gave up on the reply ({choice.finish_reason}).")
-        if event.usage and event.usage.prompt_tokens_details:
-            stream.cached_tokens = event.usage.prompt_tokens_details.cached_tokens
-        if event.error is not None:
-            status = event.error.get("code") if isinstance(event.error, dict) else None
-            raise refusal(status, event.error)
 
     def _sampling(self, attempt: Attempt) -> Json:
         options = attempt.options
@@ -215,19 +142,3 @@ def _common(attempt: Attempt, request_id: str) -> Json:
     if attempt.priority:  # Its schema says that a first-come scheduler refuses one. It ignores it.
         body["priority"] = int64(-attempt.priority)
     return body | attempt.salting()
-
-
-def _logprobs(found: _Logprobs, ids: list[int]) -> list[Logprob]:
-    if found.content is not None:
-        return [
-            Logprob(*entry.pair(), [other.pair() for other in entry.top_logprobs])
-            for entry in found.content
-        ]
-    return [
-        Logprob(token, finite(value), [(_id_in(k), finite(v)) for k, v in (top or {}).items()])
-        for token, value, top in zip(ids, found.token_logprobs, found.top_logprobs, strict=True)
-    ]
-
-
-def _id_in(spelling: str) -> int:
-    return int(spelling.removeprefix("token_id:"))

@@ -23,7 +23,8 @@ def limit_of(worker):
 async def test_sampling_is_always_explicit_and_the_clients_values_win(any_engine):
     await any_engine.whole()
     sampling, tokenizer = any_engine.worker.sampling, any_engine.model.tokenizer
-    assert (sampling["temperature"], sampling["top_p"], sampling["top_k"]) == (1, 0.95, -1)
+    off = 0 if any_engine.worker.engine == "tensorrt_llm" else -1
+    assert (sampling["temperature"], sampling["top_p"], sampling["top_k"]) == (1, 0.95, off)
     assert sampling["stop_token_ids"] == [*map(tokenizer.control, ("<|end_of_msg|>", "[EOS]"))]
 
     given = {"temperature": 0, "top_p": 0.5, "top_k": 9, "min_p": 0.1, "logit_bias": {"7": -100}}

@@ -9,7 +9,11 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-ENGINES = ("vllm", "vllm-completions", "sglang", "sglang-incremental")
+ENGINES = ("vllm", "vllm-completions", "sglang", "sglang-incremental", "tensorrt_llm")
+# Those of its completion request that we have a use for. It refuses a field that it does not know.
+TENSORRT_FIELDS = """model prompt max_tokens min_tokens seed temperature top_p top_k min_p logprobs
+    presence_penalty frequency_penalty repetition_penalty stop_token_ids ignore_eos logit_bias
+    include_stop_str_in_output detokenize stream stream_options response_format priority"""
 
 
 @dataclass
@@ -49,6 +53,7 @@ class ScriptedWorker:
         self.queue = deque()  # Scripts for the next requests, before `script`.
         self.healthy = True
         self.has_reasoning_parser = self.speculates = False
+        self.has_grammar_backend, self.fields = True, set(TENSORRT_FIELDS.split())  # TensorRT-LLM.
         self.server_info = {}
         self.ranks = ranks
         self.loads = [0] * ranks  # What it reports for each rank. None: it has no such route.
@@ -70,6 +75,8 @@ class ScriptedWorker:
 
     @property
     def tag(self):
+        if "response_format" in self.sampling:
+            return self.sampling["response_format"]["format"]
         text = self.sampling.get("structured_outputs", self.sampling).get("structural_tag")
         return text and json.loads(text)["format"]
 
@@ -101,8 +108,9 @@ class ScriptedWorker:
         else:
             app.router.add_get("/health", self._health)
             app.router.add_get("/version", self._info)
-            app.router.add_get("/metrics{filtered:/?}", self._metrics)
             app.router.add_post("/v1/completions", self._generate)
+        if self.engine.startswith("vllm"):
+            app.router.add_get("/metrics{filtered:/?}", self._metrics)
         if self.engine == "vllm":
             app.router.add_post("/inference/v1/generate", self._generate)
             app.router.add_post("/inference/v1/abort_requests", self._abort)
@@ -161,6 +169,8 @@ class ScriptedWorker:
         body = await request.json()
         if not body:
             return web.json_response({"error": {"message": "no ids", "code": 400}}, status=400)
+        if self.engine == "tensorrt_llm" and (answer := self._tensorrt_at_once(body)):
+            return web.json_response(answer, status=answer.get("code", 200))
         if body.get("request_id", "").startswith("probe-"):
             sampling = body.get("sampling_params", body)
             if "logit_bias" in sampling and self.speculates:
@@ -183,20 +193,33 @@ class ScriptedWorker:
         finally:
             self.active -= 1
 
+    def _tensorrt_at_once(self, body):
+        """A refusal, or the reply to a probe."""
+        wrong = body.keys() - self.fields or {"model", "prompt"} - body.keys()
+        if wrong or body.get("top_k", 0) < 0 or not 0 <= body.get("priority", 0) <= 1:
+            return {"object": "error", "message": f"invalid: {wrong or 'a range'}", "code": 400}
+        if not body.get("stream"):
+            forced = self.has_grammar_backend and "~" in str(body.get("response_format"))
+            return {"choices": [{"token_ids": [1 + forced]}]}
+        return None
+
     async def _play(self, request, body, script):
         if script.pause_at == -1:
             await script.resume.wait()
         if script.status != 200:
             if isinstance(script.error, bytes):
                 return web.Response(body=script.error, status=script.status)
-            return web.json_response({"error": script.error}, status=script.status)
+            error = {"error": script.error}
+            if self.engine == "tensorrt_llm" and isinstance(script.error, dict):
+                error = {"object": "error", "code": script.status} | script.error
+            return web.json_response(error, status=script.status)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
 
         async def send(event):
             await response.write(b"data: %b\n\n" % json.dumps(event).encode())
 
-        event = self._sglang if self.engine.startswith("sglang") else self._vllm
+        event = getattr(self, "_" + self.engine.split("-")[0])
         ends_well = not (script.error or script.tail or script.reset)
         due = time.monotonic()
         for at, ids in list(script.batches()) or [(0, [])] * ends_well:
@@ -216,7 +239,7 @@ class ScriptedWorker:
             return response
         if script.error:
             await send({"error": script.error})
-        elif self.engine.startswith("vllm"):
+        elif not self.engine.startswith("sglang"):
             details = {"cached_tokens": script.cached}
             await send({"choices": [], "usage": {"prompt_tokens_details": details}})
         await response.write(b"data: [DONE]\n\n")
@@ -247,6 +270,20 @@ class ScriptedWorker:
                 ]
             }
         return {"usage": None, "choices": [choice]}
+
+    def _tensorrt_llm(self, body, script, at, ids, finish):
+        choice = {"index": 0, "text": "", "finish_reason": finish, "stop_reason": None}
+        if finish == "stop" and ids and ids[-1] in body.get("stop_token_ids", ()):
+            choice["stop_reason"] = ids[-1]
+            ids = ids if body.get("include_stop_str_in_output") else ids[:-1]
+        choice["token_ids"] = None if body.get("detokenize", True) else ids
+        if body.get("logprobs"):
+            scores = [logprob_of(token) for token in ids]
+            tops = [{"some text": score} for score in scores]
+            choice["logprobs"] = {"token_logprobs": scores, "top_logprobs": tops}
+        usage = {"prompt_tokens_details": {"cached_tokens": script.cached}}
+        is_continuous = body["stream_options"].get("continuous_usage_stats")
+        return {"choices": [choice], "usage": usage if is_continuous else None}
 
     def _sglang(self, body, script, at, ids, finish):
         count = at + len(ids)

@@ -1,0 +1,104 @@
+"""TensorRT-LLM, through its completions route."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Self
+
+import httpx
+import msgspec
+
+from gateway.engines.choices import ChoicesEngine, Logprobs
+from gateway.engines.connection import Connection
+from gateway.engines.engine import OVERFLOW, Attempt, finite
+from gateway.engines.probe import first_token, forcing
+from gateway.errors import invalid
+from parsers.events import Logprob
+from renderers.conversation import Json
+
+_BAD_GRAMMAR = re.compile(r"Guided decoding error: (?!internal error)")
+_PRIORITY_SCALE = 100  # The priority that is half way from its default, 0.5, to its highest, 1.
+
+
+class TensorRtLlm(ChoicesEngine):
+    name = "TensorRT-LLM"
+    path = "/v1/completions"
+    ready_path = "/health"
+    applies_grammars = True
+    takes_priority = True
+
+    @classmethod
+    async def connect(cls, connection: Connection, window: int | None) -> Self:
+        engine = cls(connection, window)
+        plain = msgspec.structs.replace(forcing("~"), tags=None)
+        await first_token(engine, plain)  # Its own failures are 400s too, so rule those out.
+        # Older releases refuse the field, as they do any that they do not know.
+        urgent = msgspec.structs.replace(plain, priority=1)
+        engine.takes_priority = await engine._probe(urgent) is not None
+        # With no grammar backend it ignores a grammar, so see whether two make a difference.
+        tokens = {await engine._probe(forcing(text)) for text in "~^"}
+        engine.applies_grammars = len(tokens - {None}) == 2
+        return engine
+
+    async def _probe(self, attempt: Attempt) -> int | None:
+        try:
+            return await first_token(self, attempt)
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code not in (400, 422):
+                raise
+            return None
+
+    async def loads(self) -> None:
+        """Reading its /metrics empties a queue of step statistics that others may want."""
+
+    def request(self, attempt: Attempt, request_id: str) -> Json:
+        options = attempt.options
+        if attempt.cache_salt is not None:
+            raise invalid(
+                "This TensorRT-LLM worker takes no cache_salt with token ids, so it cannot keep "
+                "prefix caches apart. Serve the model on vLLM or SGLang, or let keys share a cache."
+            )
+        if options.top_logprobs:
+            raise invalid(
+                "This TensorRT-LLM worker does not give the ids of other tokens than the chosen "
+                "one. Leave top_logprobs out; logprobs alone works.",
+                "top_logprobs",
+            )
+        body = attempt.sampling({}) | {
+            "model": "default",  # Required, but only echoed.
+            "prompt": msgspec.Raw(attempt.prompt.json),
+            "detokenize": False,  # Only then does it send ids.
+            "include_stop_str_in_output": True,  # Or it cuts the stop id.
+            "stream": True,
+            # It sends no last counts for a reply that we end, at a stop string.
+            "stream_options": {"include_usage": True, "continuous_usage_stats": bool(options.stop)},
+        }
+        if body.get("top_k") == -1:
+            body["top_k"] = 0
+        if options.top_logprobs is not None:
+            body["logprobs"] = 1  # It takes 0 for none.
+        if attempt.priority and self.takes_priority:
+            share = attempt.priority / (abs(attempt.priority) + _PRIORITY_SCALE)
+            body["priority"] = (1 + share) / 2
+        if attempt.tags and self.applies_grammars:
+            body["response_format"] = attempt.tags.as_object
+        elif attempt.tags and attempt.tags.grammar.binding:
+            raise invalid(
+                "This TensorRT-LLM worker does not apply grammars, so it cannot force a call or a "
+                "format. Start it with guided_decoding_backend: xgrammar."
+            )
+        return body
+
+    def abort(self, request_id: str) -> None:
+        """It has no abort route, and watches for the connection to close."""
+
+    def status_of(self, error: Any) -> object:
+        """Its events give no status, and a request's own fault must not count against a worker."""
+        message = str(error.get("message") if isinstance(error, dict) else error)
+        if _BAD_GRAMMAR.search(message) or OVERFLOW.search(message):
+            return 400
+        return super().status_of(error)
+
+    def logprobs(self, found: Logprobs, ids: list[int]) -> list[Logprob]:
+        pairs = zip(ids, found.token_logprobs, strict=True)
+        return [Logprob(token, finite(value), []) for token, value in pairs]

@@ -21,7 +21,7 @@ class Place:
     """One prefix cache: a worker, or one of its data-parallel ranks."""
 
     def __init__(self, name: str) -> None:
-        self.seed = xxh3_64_intdigest(name)
+        self.seed = xxh3_64_intdigest(name.encode())
         self.ours = 0
         """Our requests there now."""
         self._others = 0

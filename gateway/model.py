@@ -12,6 +12,7 @@ from gateway.model_files import ModelFiles
 from gateway.options import NEUTRAL_SAMPLING, Options, Sampling
 from gateway.settings import ModelSettings
 from parsers.grammar import Grammar
+from parsers.machine import OutputFormat
 from renderers.conversation import Channel, Conversation
 from renderers.prompt import Prompt, PromptEncoder
 from renderers.tokenizer import Tokenizer
@@ -24,7 +25,8 @@ class Job(msgspec.Struct, frozen=True):
     conversation: Conversation
     options: Options
     prompt: Prompt
-    tags: Tags | None
+    output: OutputFormat
+    tags: Tags | None = None
 
     @property
     def grammar(self) -> Grammar | None:
@@ -63,17 +65,20 @@ class Model:
 
     def prepare(self, conversation: Conversation, options: Options) -> Job:
         """All of a request's long work. It is safe on any thread."""
+        conversation = self._with_default_effort(conversation)
+        options, prompt = self.with_defaults(options), self.renderer.render(conversation)
+        tags = self.tags(conversation, prompt.channel)
+        return Job(self, conversation, options, prompt, self.output, tags)
+
+    def with_defaults(self, options: Options) -> Options:
         if any(not 0 <= token < self.tokenizer.size for token in options.logit_bias):
             raise invalid(f"Token ids run from 0 to {self.tokenizer.size - 1}.", "logit_bias")
-        conversation = self._with_default_effort(conversation)
         sampling = self.sampling | options.sampling
         if sampling["top_p"] == 0:  # OpenAI takes it for "the likeliest token"; engines refuse it.
             sampling |= {"top_p": 1.0, "top_k": 1}
         sampling["top_k"] = sampling["top_k"] or -1
         limit = options.max_tokens or self._settings.max_tokens
-        prompt = self.renderer.render(conversation)
-        options = replace(options, sampling=sampling, max_tokens=limit)
-        return Job(self, conversation, options, prompt, self.tags(conversation, prompt.channel))
+        return replace(options, sampling=sampling, max_tokens=limit)
 
     def tags(self, conversation: Conversation, channel: Channel) -> Tags | None:
         grammar = self.output.grammar(conversation, channel)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from array import array
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from time import monotonic
 
 from msgspec import Struct
@@ -45,6 +45,7 @@ class Trip(Struct, kw_only=True):
     priority: int = 0
     cache_salt: str | None = None
     headers: Mapping[str, str] = {}
+    tap: Callable[[Sequence[int]], None] | None = None  # Shown the ids, before their events go out.
 
     usage: Usage  # Kept up even if the reply fails, since the work was done.
     first_token_seconds: float | None = None
@@ -96,7 +97,7 @@ class _Choice:
             job.prompt,
             job.options,
             limit,
-            job.model.output.stop_ids,
+            job.output.stop_ids,
             # Choices must differ, and engines take 64 bits with a sign.
             seed=None if seed is None else (seed + index) % 2**63,
             tags=job.tags,
@@ -175,6 +176,8 @@ class _Choice:
                     last = now
                     events = reply.feed(ids, stream.logprobs)
                     all_ids.extend(ids)
+                    if trip.tap:
+                        trip.tap(ids)
                     await emit(index, events if self._held is None else self._release(events))
                 await stream.settle()
         finally:

@@ -15,7 +15,7 @@ from renderers.conversation import Channel
 class Reply:
     def __init__(self, job: Job) -> None:
         options, tokenizer = job.options, job.model.tokenizer
-        self.parser = job.model.output.parser(job.conversation, job.prompt.channel, job.grammar)
+        self.parser = job.output.parser(job.conversation, job.prompt.channel, job.grammar)
         self.tokens = 0
         self.stopped = False
         """A stop string matched. Later ids are of no use."""

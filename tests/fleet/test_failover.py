@@ -1,0 +1,133 @@
+"""Workers that die, stall or refuse."""
+
+import asyncio
+
+import pytest
+
+from gateway.fleet import breaker
+from tests.support.fleet import metric, until_metric
+from tests.support.gateway import comparable, events_of, until
+from tests.support.matcher import accepts
+from tests.support.vocabulary import answer, argument, call, tool
+from tests.support.worker import ENGINES, Script, ScriptedWorker
+
+TOOLS = [tool("run", {"type": "object", "properties": {"a": {"type": "string"}}})]
+TURN = answer("Hello 🦩 world", "Hm, 思 think.", call("run", argument("a", "x\ny")))
+AS_JSON = {"response_format": {"type": "json_object"}}
+
+
+def says(number):
+    return [{"role": "user", "content": f"Question {number}"}]
+
+
+async def test_a_reply_goes_on_from_any_token_with_no_seam(start_fleet, monkeypatch):
+    monkeypatch.setattr(breaker, "FAILURES_TO_TRIP", 10**6)
+    monkeypatch.setattr(breaker.RetryBudget, "spend", lambda _: True)
+    gateway = await start_fleet([ScriptedWorker(engine) for engine in ENGINES[:3]])
+    request = {"tools": TOOLS, "logprobs": True, "max_tokens": 500}
+    gateway.says(TURN)
+    wanted = comparable(await gateway.whole(**request))
+    for at in range(len(gateway.ids(TURN)) + 1):
+        gateway.says(TURN, breaks=[at, 3])
+        send = gateway.streamed if at % 2 else gateway.whole
+        assert comparable(await send(**request)) == wanted, at
+    assert await metric(gateway, "xtml_worker_in_flight") == 0
+
+
+async def test_the_next_worker_gets_what_is_left_of_the_limit(start_fleet):
+    gateway = await start_fleet()
+    gateway.says(TURN, breaks=[7], cached=32)
+    usage = (await gateway.whole(max_tokens=100))["usage"]
+    first, second = sorted(gateway.fleet.requests, key=lambda body: len(body["token_ids"]))
+    assert second["token_ids"] == first["token_ids"] + gateway.ids(TURN)[:7]
+    assert second["sampling_params"]["max_tokens"] == 93
+    assert usage["prompt_tokens"] == len(first["token_ids"])
+    assert await metric(gateway, 'failovers.*kind="resume"') == 1
+
+
+async def test_a_fatal_request_moves_at_most_twice(start_fleet):
+    gateway = await start_fleet(5)
+    gateway.says(TURN, breaks=[2] * 5)
+    assert "error" in events_of((await gateway.post(stream=True)).text)[-1]
+    assert len(gateway.fleet.requests) == 3
+
+
+async def test_killing_two_of_three_workers_under_200_streams_changes_no_reply(start_fleet):
+    gateway = await start_fleet()
+    text = answer("Hello world " * 12, "the weather is " * 12)
+    gateway.says(text)
+    wanted = (await gateway.streamed())["choices"]
+    gateway.says(text, rate=10, sizes=[3] * 99)
+    replies = asyncio.gather(*(gateway.streamed(messages=says(number)) for number in range(200)))
+    first, second, last = gateway.fleet.workers
+    await until(lambda: first.active + second.active + last.active == 200, 30)
+    assert min(first.active, second.active, last.active) > 30
+    await gateway.fleet.kill(first)
+    await until(lambda: second.active + last.active == 200, 30)
+    gateway.says(text)
+    await gateway.fleet.kill(second)
+    assert [reply["choices"] for reply in await replies] == [wanted] * 200
+
+
+async def test_under_a_grammar_a_reply_moves_while_it_thinks(start_fleet):
+    gateway = await start_fleet(2)
+    text = answer('{"a":1}', "Hm, let me think.")
+    gateway.says(text, breaks=[3])
+    reply = await gateway.streamed(**AS_JSON)
+    assert reply["choices"][0]["message"]["content"] == '{"a":1}'
+    resumed = max(gateway.fleet.workers, key=lambda worker: len(worker.prompt))
+    assert accepts(resumed.tag, gateway.model.tokenizer, gateway.ids(text)[3:-1])
+
+
+async def test_inside_constrained_json_it_starts_again_unless_some_was_sent(start_fleet):
+    gateway = await start_fleet(2)
+    text, inside = answer('{"a":1}'), len(gateway.ids('Hm.⟨/think⟩⟨response⟩{"a'))
+    wanted = len(gateway.ids(text))
+    gateway.says(text, breaks=[inside])
+    reply = await gateway.whole(**AS_JSON)
+    assert reply["choices"][0]["message"]["content"] == '{"a":1}'
+    assert reply["usage"]["completion_tokens"] == wanted
+    assert len({len(body["token_ids"]) for body in gateway.fleet.requests}) == 1
+
+    gateway.says(text, breaks=[inside])
+    assert "error" in events_of((await gateway.post(stream=True, **AS_JSON)).text)[-1]
+
+
+async def test_a_stream_that_stalls_moves(start_fleet):
+    gateway = await start_fleet(2, stall_seconds=0.1)
+    ids = gateway.ids(answer())
+    stalled, rest = Script(ids, pause_at=2), Script(ids[2:])
+    scripts = [stalled, rest]
+    for worker in gateway.fleet.workers:
+        worker.script = lambda _: scripts.pop(0)
+    assert (await gateway.whole())["choices"][0]["message"]["content"] == "Hi"
+    await until(lambda: any(worker.aborted for worker in gateway.fleet.workers))
+
+
+async def test_a_failing_worker_is_rested_but_never_the_last(start_fleet):
+    gateway = await start_fleet(2, routing="least-loaded")
+    bad, good = gateway.fleet.workers
+    bad.script = Script(status=500, error="broken")
+    for _ in range(40):
+        await gateway.whole()
+    assert 3 <= len(bad.requests) <= 5
+    await gateway.fleet.kill(good)
+    bad.script = Script(gateway.ids(answer()))
+    await gateway.whole()
+
+
+@pytest.mark.parametrize("status", [400, 429, 503])
+async def test_refusals_and_back_pressure_trip_nothing_and_retries_are_few(start_fleet, status):
+    gateway = await start_fleet()
+    for worker in gateway.fleet.workers:
+        worker.script = Script(status=status, error="no")
+    replies = [await gateway.post() for _ in range(40)]
+    assert {reply.status_code for reply in replies} == {status}
+    assert (status == 400) != ("retry-after" in replies[0].headers)
+    assert (
+        len(gateway.fleet.requests) == 40
+        if status == 400
+        else 50 <= len(gateway.fleet.requests) < 70
+    )
+    await until_metric(gateway, 'state="ready"', 3)
+    assert await metric(gateway, "xtml_worker_failures") == 0

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from gateway.errors import GatewayError
 from gateway.settings import ServerSettings
@@ -12,23 +12,32 @@ from gateway.settings import ServerSettings
 
 class Admission:
     def __init__(self, settings: ServerSettings) -> None:
-        self.in_flight = self.queued = 0
+        self.in_flight = self.queued = self._preparing = 0
         self.draining = False
         self._settings = settings
         self._room = asyncio.Semaphore(settings.max_in_flight)
         self._deadlines: set[asyncio.Timeout] = set()
         self._closed = False
 
-    def check(self) -> None:
-        """Refuse at once if there is no room even to wait."""
-        if self._closed:
-            raise _shutting_down()
-        if self._room.locked() and self.queued >= self._settings.max_queued:
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """A request takes room from before its body is read. With none even to wait, refuse it."""
+        settings = self._settings
+        if (
+            self._preparing + self.queued + self.in_flight
+            >= settings.max_in_flight + settings.max_queued
+        ):
             raise _overloaded()
+        self._preparing += 1
+        try:
+            yield
+        finally:
+            self._preparing -= 1
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        self.check()
+        if self._closed:
+            raise _shutting_down()
         waits = self._room.locked()
         try:
             async with asyncio.timeout(self._settings.queue_seconds if waits else None) as deadline:

@@ -69,7 +69,7 @@ def _section(file: YamlFile, entries: object, at: Where, kind: type[BaseModel]) 
                 advice = " for one model. Move it to the top level"
             raise file.mistake(where, f"{written} is not an option{advice}")
         if get_origin(kind.model_fields[name].annotation) is list and isinstance(value, str):
-            value = value.split()
+            value = [value]
         if value is not None:
             found[name] = value, where
     return found

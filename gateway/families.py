@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from gateway.model_files import ModelFiles
+from gateway.vendor import VendorRules
 from parsers import channels, syntaxes
 from parsers.channels import ChannelFormat
 from parsers.kimi_k3 import KimiK3Format
@@ -38,6 +39,7 @@ class Family:
     # ...unless they share their markers.
     whole: Callable[[Tokenizer, Sequence[int]], OutputFormat] | None = None
     sampling: Mapping[str, float] = field(default_factory=dict)  # Its vendor's defaults.
+    vendor: VendorRules | None = None
 
     def output(self, files: ModelFiles, tokenizer: Tokenizer) -> OutputFormat:
         stop_ids = files.stop_ids(tokenizer)
@@ -80,6 +82,11 @@ FAMILIES = (
         prompt=KimiK3Renderer,
         whole=lambda tokenizer, _: KimiK3Format(tokenizer),
         sampling={"top_p": 0.95},
+        vendor=VendorRules(
+            {"temperature": (0, 1), "top_p": (0.95, 0.95), "n": (1, 1)}
+            | dict.fromkeys(("presence_penalty", "frequency_penalty"), (0, 0)),
+            uncounted_ids=3,
+        ),
     ),
     Family(
         name="kimi-k2",

@@ -101,10 +101,12 @@ class KeyRing:
 def _entries_in(file: YamlFile) -> list[tuple[str, _Entry]]:
     entries = []
     for name, given in file.data.items():
+        if name.startswith("sk-"):  # Names are shown in metrics and logs.
+            raise file.mistake((name,), "the name looks like a key. Write `name: key`")
         fields = given if isinstance(given, dict) else {"key": given}
         try:
             entries.append((name, _Entry(**{k.replace("-", "_"): v for k, v in fields.items()})))
         except ValidationError as error:
             field, problem = problem_in(error)
-            raise file.mistake((name, field), f"{field} of {name}: {problem}") from None
+            raise file.mistake((name, field), f"{field}: {problem}") from None
     return entries

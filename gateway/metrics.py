@@ -75,6 +75,9 @@ class Metrics(Collector):
             "xtml_worker_in_flight", "Our requests there", labels=by_worker
         )
         failures = CounterMetricFamily("xtml_worker_failures", "Failed attempts", labels=by_worker)
+        loops = CounterMetricFamily(
+            "xtml_worker_loops", "Replies stuck in a loop", labels=by_worker
+        )
         gaps = HistogramMetricFamily(
             "xtml_token_gap_seconds", "Time between reads", labels=["model"]
         )
@@ -86,6 +89,7 @@ class Metrics(Collector):
             for worker in kept.pool.workers.values():
                 in_flight.add_metric([name, worker.url], worker.in_flight)
                 failures.add_metric([name, worker.url], worker.failures)
+                loops.add_metric([name, worker.url], worker.loops)
                 for state in get_args(State):
                     states.add_metric([name, worker.url, state], state == worker.state)
             bounds = [*(str(float(bound)) for bound in _GAPS), "+Inf"]
@@ -94,7 +98,7 @@ class Metrics(Collector):
             )
             lookups.add_metric([name, "hit"], encoder.hits)
             lookups.add_metric([name, "miss"], encoder.misses)
-        yield from (states, in_flight, failures, gaps, lookups)
+        yield from (states, in_flight, failures, loops, gaps, lookups)
         yield from (read() for read in self._readings)
 
 

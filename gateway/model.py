@@ -29,6 +29,12 @@ class Job(msgspec.Struct, frozen=True):
     tags: Tags | None = None
 
     @property
+    def prompt_tokens(self) -> int:
+        """The count that clients are told."""
+        vendor = None if self.conversation.prefill else self.model.vendor
+        return self.prompt.length - (vendor.uncounted_ids if vendor else 0)
+
+    @property
     def grammar(self) -> Grammar | None:
         return self.tags.grammar if self.tags else None
 
@@ -41,6 +47,10 @@ class Model:
         )
         self.name = settings.served_model_name or files.name
         self.window = files.size("max_position_embeddings")
+        self.repetition_limit = settings.repetition_limit
+        self.vendor = self.family.vendor if settings.vendor_strict else None
+        if settings.vendor_strict and not self.vendor:
+            raise SetupError(f"--vendor-strict knows no vendor's rules for {self.family.name}.")
         self._settings = settings
         try:
             self.tokenizer = Tokenizer.from_folder(files.folder)
@@ -66,6 +76,10 @@ class Model:
     def prepare(self, conversation: Conversation, options: Options) -> Job:
         """All of a request's long work. It is safe on any thread."""
         conversation = self._with_default_effort(conversation)
+        if self.vendor:
+            self.vendor.check(options)
+            if form := conversation.response_format:
+                conversation = replace(conversation, response_format=replace(form, one_line=True))
         options, prompt = self.with_defaults(options), self.renderer.render(conversation)
         tags = self.tags(conversation, prompt.channel)
         return Job(self, conversation, options, prompt, self.output, tags)
@@ -78,7 +92,9 @@ class Model:
             sampling |= {"top_p": 1.0, "top_k": 1}
         sampling["top_k"] = sampling["top_k"] or -1
         limit = options.max_tokens or self._settings.max_tokens
-        return replace(options, sampling=sampling, max_tokens=limit)
+        budget = options.thinking_budget
+        budget = self._settings.thinking_budget if budget is None else budget
+        return replace(options, sampling=sampling, max_tokens=limit, thinking_budget=budget)
 
     def tags(self, conversation: Conversation, channel: Channel) -> Tags | None:
         grammar = self.output.grammar(conversation, channel)

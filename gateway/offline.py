@@ -54,5 +54,5 @@ def parse(model: Model, output: bytes, body: bytes | None, cut: bool) -> Json:
     reply = Reply(job)
     turn = Turn(reply.feed(ids) + reply.finish(cut))
     prompt_tokens = job.prompt.length if body else 0
-    usage = Usage(prompt_tokens, output=reply.tokens, reasoning=reply.parser.reasoning_tokens)
+    usage = Usage(prompt_tokens, output=len(reply.ids), reasoning=reply.parser.reasoning_tokens)
     return ChatReply(request, job).completion([turn], usage) | {"recoveries": turn.recoveries}

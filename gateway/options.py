@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 Fraction = Annotated[float, Meta(ge=0, le=1)]
+Budget = Annotated[int, Meta(ge=0)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 
 
@@ -47,4 +48,5 @@ class Options(Struct, frozen=True, kw_only=True):
     seed: int | None = None
     choices: int = 1
     logit_bias: dict[int, float] = {}
+    thinking_budget: int | None = None  # Reasoning tokens, after which the model must answer.
     top_logprobs: int | None = None  # None asks for no logprobs at all.

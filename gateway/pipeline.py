@@ -1,13 +1,12 @@
 """Runs a job on a pool. Every API, streamed or not, comes through here.
 
-A reply is a loop of attempts, and its parser outlives each one. When a worker dies, another is
-given the prompt plus the ids so far.
+A reply is a loop of attempts, and its parser outlives each one. When a worker dies, or the
+thinking budget is spent, the next attempt is given the prompt plus the ids so far.
 """
 
 from __future__ import annotations
 
 import asyncio
-from array import array
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from time import monotonic
 
@@ -107,86 +106,77 @@ class _Choice:
             stall_seconds=pool.settings.stall_seconds,
         )
         self._moves = 0
+        self._accepted = False  # By the worker of the latest attempt.
+        self._failed: set[Worker] = set()
+        self._busy: set[Worker] = set()
         self._begin()
 
     def _begin(self) -> None:
         self._reply = Reply(self._job)
-        self._ids = array("I")
         # Under a grammar the reply may have to start again, so what need not go out yet is held.
         self._held: list[Event] | None = [] if self._job.grammar else None
 
     async def run(self) -> None:
-        tried: set[Worker] = set()
-        attempt, rank = self._first, self._pool.choose(self._trip.affinity)
-        if rank is None:
-            raise GatewayError(503, "No worker is ready yet. Try again soon.", code="not_ready")
+        attempt: Attempt | None = self._first
+        failure = GatewayError(503, "No worker is ready yet. Try again soon.", code="not_ready")
+        cut, rank = False, None
         try:
-            while True:
-                tried.add(rank.worker)
+            while attempt:
+                # After the budget, the same worker goes on: it has the reply so far in its cache.
+                rank = rank or self._pool.choose(self._trip.affinity, self._failed | self._busy)
+                if rank is None:
+                    raise failure
                 try:
                     cut = await self._attempt(rank, attempt)
-                    break
                 except GatewayError as error:
-                    has_other = self._pool.choose(self._trip.affinity, tried) is not None
-                    if not (self._may_go_on(error, rank.worker) and has_other):
-                        raise
-                    if (cut_already := self._ended()) is not None:
-                        cut = cut_already
-                        break
-                    following = await self._next_attempt()
-                    # Chosen last, so that the load is counted before any other request chooses.
-                    other = self._pool.choose(self._trip.affinity, tried)
-                    if following is None or other is None:
-                        raise
-                    attempt, rank = following, other
-                    self._trip.failovers += 1
-                    self._metrics.failed_over(resumed=bool(self._ids))
+                    attempt, cut = await self._after_failure(error, rank.worker, attempt)
+                    failure, rank = error, None
+                else:
+                    attempt = await self._after_budget() if self._reply.halt == "budget" else None
             await self._emit(self._index, (self._held or []) + self._reply.finish(cut))
         finally:
-            self._trip.usage.output += self._reply.tokens
+            self._trip.usage.output += len(self._reply.ids)
             self._trip.usage.reasoning += self._reply.parser.reasoning_tokens
             self._metrics.recovered(self._reply.parser.recoveries)
 
     async def _attempt(self, rank: Rank, attempt: Attempt) -> bool:
-        """Whether the output limit ended the reply."""
+        """Whether the reply was cut."""
         worker, reply, trip = rank.worker, self._reply, self._trip
-        index, emit, all_ids, count_gap = (
-            self._index,
-            self._emit,
-            self._ids,
-            self._metrics.count_gap,
-        )
+        index, emit, count_gap = self._index, self._emit, self._metrics.count_gap
         assert worker.engine
         trip.worker = worker.url
-        has_whole_prompt = not all_ids
         stream = worker.engine.stream(replace(attempt, rank=rank.number))
-        rank.ours += 1
-        worker.in_flight += 1
+        self._accepted = False
         try:
-            async with stream:
-                last = 0.0
-                while not (stream.finish or reply.stopped):
+            async with rank.in_use() as got_a_token, stream:
+                self._accepted, last = True, 0.0
+                while not (stream.finish or reply.halt):
                     ids = await stream.read()
                     now = monotonic()
                     if last:
                         count_gap(now - last)
-                    elif trip.first_token_seconds is None:
-                        trip.first_token_seconds = now - trip.began
-                        trip.usage.prompt = self._job.prompt.length
-                    last = now
+                    else:
+                        got_a_token()
+                        self._note_first_token(now)
+                    last, had = now, len(reply.ids)
                     events = reply.feed(ids, stream.logprobs)
-                    all_ids.extend(ids)
                     if trip.tap:
-                        trip.tap(ids)
+                        trip.tap(reply.ids[had:].tolist())
                     await emit(index, events if self._held is None else self._release(events))
                 await stream.settle()
         finally:
-            rank.ours -= 1
-            worker.in_flight -= 1
-            if index == 0 and has_whole_prompt:  # The prompt is counted once.
-                trip.usage.cached = stream.cached_tokens or 0
+            if index == 0 and attempt is self._first:  # The prompt is counted once.
+                cached = trip.usage.cached or stream.cached_tokens or 0
+                trip.usage.cached = min(cached, trip.usage.prompt)
         worker.breaker.succeeded()
-        return stream.finish == "length"
+        worker.loops += reply.halt == "loop"
+        return stream.finish == "length" or reply.halt in ("loop", "budget")
+
+    def _note_first_token(self, now: float) -> None:
+        trip = self._trip
+        self._busy.clear()  # By the time that this worker fails, they may have room.
+        if trip.first_token_seconds is None:
+            trip.first_token_seconds, trip.usage.prompt = now - trip.began, self._job.prompt_tokens
 
     def _release(self, events: list[Event]) -> list[Event]:
         assert self._held is not None
@@ -196,44 +186,83 @@ class _Choice:
         events, self._held = self._held, None
         return events
 
-    def _may_go_on(self, error: GatewayError, worker: Worker) -> bool:
-        if not isinstance(error, WorkerError):
-            return error.code == "overloaded" and self._pool.retries.spend()
-        worker.breaker.failed()
-        worker.failures += 1
+    async def _after_budget(self) -> Attempt | None:
+        """None if the limit leaves no room to answer."""
+        closer = self._job.output.end_of_thinking(self._job.conversation)
+        if len(self._reply.ids) + len(closer) >= self._first.limit:
+            return None
+        events = self._reply.end_thinking(closer)
+        if self._trip.tap:
+            self._trip.tap(closer)
+        await self._emit(self._index, events if self._held is None else self._release(events))
+        return await self._continuation(Channel.CONTENT)
+
+    async def _after_failure(
+        self, error: GatewayError, worker: Worker, failed: Attempt
+    ) -> tuple[Attempt | None, bool]:
+        """The next attempt or, if the reply turns out to be whole, None and whether it was cut."""
+        if not (
+            self._may_go_on(error, worker, failed)
+            and self._pool.candidates(self._failed | self._busy)
+        ):
+            raise error
+        job, ids, parser = self._job, self._reply.ids, self._reply.parser
+        if ids and ids[-1] in self._first.stop_ids and not job.options.ignore_eos:
+            return None, False
+        if len(ids) >= self._first.limit:
+            return None, True
+
+        grammar = job.grammar
+        forces_content = job.conversation.forces_call or bool(grammar and grammar.json_content)
+        is_free = parser.in_free_text() and (
+            parser.channel is Channel.REASONING or not forces_content
+        )
+        resumed = self._has_output(failed)
+        if not resumed:
+            following = failed
+        elif is_free or not (grammar and grammar.binding):
+            following = await self._continuation(parser.channel if is_free else None)
+        elif self._held is not None:
+            self._begin()
+            following = self._first
+        else:
+            raise error  # A fresh grammar here would begin a second value inside the first.
+        self._trip.failovers += 1
+        self._metrics.failed_over(resumed)
+        return following, False
+
+    def _has_output(self, attempt: Attempt) -> bool:
+        return len(self._reply.ids) > self._first.limit - attempt.limit
+
+    def _may_go_on(self, error: GatewayError, worker: Worker, failed: Attempt) -> bool:
+        if isinstance(error, WorkerError):
+            worker.failed(error)
+            self._failed.add(worker)
+        elif error.code == "overloaded":
+            self._busy.add(worker)
+        else:
+            return False
         if isinstance(error.__cause__, CONNECT_ERRORS):  # The request never arrived.
             return True
+        if worker in self._busy and not self._has_output(failed):
+            return self._pool.retries.spend()
         # It may be this request that kills workers, so it gets few more chances.
         self._moves += 1
-        if self._moves > self._pool.settings.max_failovers:
-            return False
-        was_answered = not self._ids and error.__cause__ is None
-        return not was_answered or self._pool.retries.spend()
+        was_refused = not self._accepted and error.__cause__ is None
+        is_allowed = self._moves <= self._pool.settings.max_failovers
+        return is_allowed and (not was_refused or self._pool.retries.spend())
 
-    def _ended(self) -> bool | None:
-        """Whether the limit cut the reply, if the worker died just after its last token."""
-        if self._ids and self._ids[-1] in self._first.stop_ids and not self._job.options.ignore_eos:
-            return False
-        return True if len(self._ids) >= self._first.limit else None
-
-    async def _next_attempt(self) -> Attempt | None:
-        """None if the reply can neither go on nor start again."""
-        first, job, done = self._first, self._job, len(self._ids)
-        if not done:
-            return first
-        tags, parser = None, self._reply.parser
-        content_is_free = not (
-            job.conversation.forces_call or (job.grammar and job.grammar.json_content)
+    async def _continuation(self, channel: Channel | None) -> Attempt:
+        """The prompt plus the ids so far, under a grammar that starts in `channel`."""
+        first, job, ids = self._first, self._job, self._reply.ids
+        tags = None
+        if job.grammar and channel:
+            tags = await asyncio.to_thread(job.model.tags, job.conversation, channel)
+        return replace(
+            first,
+            prompt=job.prompt.extended(ids.tolist()),
+            options=replace(job.options, min_tokens=max(0, job.options.min_tokens - len(ids))),
+            limit=first.limit - len(ids),
+            tags=tags,
+            has_thought=channel is Channel.CONTENT and job.prompt.channel is not Channel.CONTENT,
         )
-        is_free = parser.in_free_text() and (parser.channel is Channel.REASONING or content_is_free)
-        if job.grammar and parser.channel and is_free:
-            tags = await asyncio.to_thread(job.model.tags, job.conversation, parser.channel)
-        elif job.grammar and job.grammar.binding:
-            # A fresh grammar here would begin a second value inside the first.
-            if self._held is None:
-                return None
-            self._begin()
-            return first
-        options = replace(job.options, min_tokens=max(0, job.options.min_tokens - done))
-        prompt = job.prompt.extended(self._ids.tolist())
-        return replace(first, prompt=prompt, options=options, limit=first.limit - done, tags=tags)

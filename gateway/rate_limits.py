@@ -8,6 +8,7 @@ import math
 import re
 import time
 from collections.abc import Awaitable, Callable
+from typing import NoReturn
 
 from limits import RateLimitItemPerMinute
 from limits.aio.storage import MemoryStorage, RedisStorage
@@ -35,22 +36,32 @@ class RateLimits:
             self._shared = Limiter(storage)
 
     async def admit(self, caller: Caller) -> None:
-        """Tokens are counted afterwards, so the request that passes the limit is still served."""
+        """Before a request is read."""
 
         async def check(limiter: Limiter) -> None:
             for unit, allowed, within in (
                 ("tokens", caller.tokens_per_minute, limiter.test),
                 ("requests", caller.requests_per_minute, limiter.hit),
             ):
-                limit = RateLimitItemPerMinute(allowed or 1)
-                if allowed and not await within(limit, unit, caller.owner):
-                    window = await limiter.get_window_stats(limit, unit, caller.owner)
-                    wait = max(1, math.ceil(window.reset_time - time.time()))
-                    message = f"The limit of {allowed} {unit} a minute is spent. Wait {wait} s."
-                    raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=wait)
+                if allowed and not await within(
+                    RateLimitItemPerMinute(allowed), unit, caller.owner
+                ):
+                    await _refuse(limiter, allowed, unit, caller)
 
         if caller.tokens_per_minute or caller.requests_per_minute:
             await self._use(check)
+
+    async def take_prompt(self, caller: Caller, tokens: int) -> None:
+        """The prompt that passes the limit is still served, or a large one never would be."""
+        if not (allowed := caller.tokens_per_minute):
+            return
+
+        async def take(limiter: Limiter) -> None:
+            key = RateLimitItemPerMinute(allowed).key_for("tokens", caller.owner)
+            if await limiter.storage.incr(key, 60, amount=tokens) - tokens >= allowed:
+                await _refuse(limiter, allowed, "tokens", caller)
+
+        await self._use(take)
 
     def charge(self, caller: Caller, tokens: int) -> None:
         """In the background, so that a request being cancelled can do it."""
@@ -71,3 +82,10 @@ class RateLimits:
                 self._shared_rests_until = time.monotonic() + SHARED_REST_SECONDS
                 log.warning("Valkey does not answer, so this replica counts rate limits alone.")
         await action(self._local)
+
+
+async def _refuse(limiter: Limiter, allowed: int, unit: str, caller: Caller) -> NoReturn:
+    window = await limiter.get_window_stats(RateLimitItemPerMinute(allowed), unit, caller.owner)
+    wait = max(1, math.ceil(window.reset_time - time.time()))
+    message = f"The limit of {allowed} {unit} a minute is spent. Wait {wait} s."
+    raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=wait)

@@ -1,12 +1,16 @@
-"""One choice of a job: the parser's events, with stop strings and logprobs applied."""
+"""One choice of a job: the parser's events, under its stop strings, logprobs and limits."""
 
 from __future__ import annotations
 
+import math
+from array import array
 from collections import deque
 from collections.abc import Sequence
+from typing import Literal
 
 from gateway.errors import WorkerError
 from gateway.model import Job
+from gateway.repetition import CHECK_EVERY, first_check, is_looping
 from parsers.events import Event, Finish, FinishReason, Logprob, Recovery, Text
 from parsers.stops import StopStrings
 from renderers.conversation import Channel
@@ -16,9 +20,13 @@ class Reply:
     def __init__(self, job: Job) -> None:
         options, tokenizer = job.options, job.model.tokenizer
         self.parser = job.output.parser(job.conversation, job.prompt.channel, job.grammar)
-        self.tokens = 0
-        self.stopped = False
-        """A stop string matched. Later ids are of no use."""
+        self.ids = array("I")
+        self.halt: Literal["stop string", "loop", "budget"] | None = None
+        """Why later ids are of no use."""
+        self._budget = options.thinking_budget
+        # A load test that ignores the end of a turn wants just as many tokens as it asked for.
+        self._loop_limit = 0 if options.ignore_eos else job.model.repetition_limit
+        self._next_check = first_check(self._loop_limit) or math.inf
         self._tokenizer = tokenizer
         self._stops = StopStrings(options.stop) if options.stop else None
         self._with_logprobs = options.top_logprobs is not None
@@ -29,29 +37,51 @@ class Reply:
     def feed(self, ids: Sequence[int], logprobs: Sequence[Logprob] = ()) -> list[Event]:
         if ids and max(ids) >= self._tokenizer.size:
             raise WorkerError("The worker sent an id outside the vocabulary. Is it another model?")
-        if self._stops is None and not self._with_logprobs:
-            self.tokens += len(ids)
+        near_a_limit = len(self.ids) + len(ids) >= self._next_check or (
+            self._budget is not None and self.parser.reasoning_tokens + len(ids) > self._budget
+        )
+        if not (near_a_limit or self._stops or self._with_logprobs):
+            self.ids.extend(ids)
             return self.parser.feed(ids)
-        # Token by token, so that batching moves neither the stop nor a logprob.
+        # Token by token, so that batching moves no stop, limit or logprob.
         events: list[Event] = []
         for at, token in enumerate(ids):
-            if self.stopped:
+            if self.halt or self._is_over_budget(token):
                 break
-            self.tokens += 1
+            self.ids.append(token)
             if self._with_logprobs:
                 if self.parser.channel is not Channel.CONTENT:
                     self._unplaced.clear()
                 elif token not in self._tokenizer.controls:
                     self._unplaced.append(logprobs[at])
             events += self._filter(self.parser.feed((token,)))
+            if len(self.ids) >= self._next_check:
+                self._next_check += CHECK_EVERY
+                if is_looping(self.ids, self._loop_limit, self.parser.channel is Channel.REASONING):
+                    self.halt = self.halt or "loop"
         return events
 
+    def end_thinking(self, ids: list[int]) -> list[Event]:
+        """Take these as if the model had written them. Should it think again, it is let be."""
+        self.halt = self._budget = None
+        return self.feed(ids, [Logprob(token, 0.0) for token in ids])
+
     def finish(self, cut: bool) -> list[Event]:
-        events = [] if self.stopped else self._filter(self.parser.finish(cut))
-        if self._stops and self.stopped:
+        events = [] if self.halt == "stop string" else self._filter(self.parser.finish(cut))
+        if self._stops and self.halt == "stop string":
             reason: FinishReason = "tool_calls" if self.parser.calls else "stop"
             events.append(Finish(reason, self._stops.matched))
         return events
+
+    def _is_over_budget(self, token: int) -> bool:
+        spent = self._budget is not None and self.parser.reasoning_tokens >= self._budget
+        if (
+            spent
+            and self.parser.channel is Channel.REASONING
+            and token not in self._tokenizer.controls
+        ):
+            self.halt = "budget"
+        return self.halt == "budget"
 
     def _filter(self, events: list[Event]) -> list[Event]:
         kept: list[Event] = []
@@ -69,7 +99,7 @@ class Reply:
             if text := self._stops.feed(event.text) if self._stops else event.text:
                 kept.append(self._text(text))
             if self._stops and self._stops.matched is not None:
-                self.stopped = True
+                self.halt = "stop string"
                 break
         return kept
 

@@ -104,6 +104,9 @@ def serve(settings: ServerSettings, pools: Sequence[PoolSettings]) -> None:
 def _run(settings: ServerSettings, loaded: list[tuple[Model, PoolSettings]]) -> None:
     server = Server(settings, loaded)
     listener = listen(settings.host, settings.port)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Or a client that never reads would keep its socket.
+        milliseconds = min(int(settings.slow_client_seconds * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     address = f"{'https' if settings.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}"
     for model, _ in loaded:

@@ -13,6 +13,8 @@ from gateway.addresses import is_loopback
 
 def _worker_url(url: str) -> str:
     """The worker's root. People paste the URL that they would give an SDK."""
+    if re.search(r"[\s,]", url):
+        raise ValueError("give one URL at a time: repeat the option, or write a list in the file")
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("give the worker's URL with its scheme, such as http://localhost:8001")
@@ -22,8 +24,8 @@ def _worker_url(url: str) -> str:
 
 
 def _key(key: str) -> str:
-    if not (key and key.isascii() and key.isprintable()):
-        raise ValueError("a key must be printable ASCII, and not empty")
+    if not (key and key.isascii() and key.isprintable()) or " " in key:
+        raise ValueError("a key must be printable ASCII without spaces, and not empty")
     return key
 
 
@@ -32,6 +34,12 @@ def _named_key(given: str) -> str:
     if not (name and key.strip("= ")):
         raise ValueError("write it as NAME=KEY")
     return f"{name}={_key(key)}"
+
+
+def _loop_length(tokens: int) -> int:
+    if tokens and tokens < 256:
+        raise ValueError("give 256 or more, or 0 to turn the guard off")
+    return tokens
 
 
 def _service(name: str) -> str:
@@ -72,6 +80,13 @@ class ModelSettings(BaseModel):
     max_tokens: int | None = Field(
         None, ge=1, description="The output limit for requests that give none."
     )
+    thinking_budget: int | None = Field(
+        None, ge=0, description="The most reasoning tokens, for requests that give no budget."
+    )
+    repetition_limit: Annotated[int, AfterValidator(_loop_length)] = Field(
+        32_768, description="Tokens of one loop that end a reply. 0 turns the guard off."
+    )
+    vendor_strict: bool = Field(False, description="Follow the rules of the vendor's verifier.")
     temperature: float | None = Field(None, ge=0, le=2, description="A sampling default.")
     top_p: float | None = Field(None, gt=0, le=1, description="A sampling default.")
     top_k: int | None = Field(None, ge=-1, lt=2**31, description="A sampling default.")
@@ -104,6 +119,12 @@ class PoolSettings(ModelSettings):
     max_failovers: int = Field(2, ge=0, description="How often a reply may move to another worker.")
     connect_seconds: float = Field(5, gt=0, description="How long connecting to a worker may take.")
     stall_seconds: float = Field(120, gt=0, description="The longest silence after a first token.")
+
+    @model_validator(mode="after")
+    def _check_certificate(self) -> Self:
+        if self.backend_cert_key and not self.backend_cert:
+            raise ValueError("--backend-cert-key needs --backend-cert")
+        return self
 
     @property
     def has_workers(self) -> bool:

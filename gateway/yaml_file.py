@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,8 @@ class YamlFile:
             raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
         except yaml.MarkedYAMLError as error:  # Its own words would quote the line, and any key.
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise SetupError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
+            problem = re.sub(r" '.{3,}'", "", f"{error.context or ''} {error.problem}".strip())
+            raise SetupError(f"{path}, line {line}: not valid YAML: {problem}.") from None
         except (yaml.YAMLError, RecursionError):
             raise SetupError(f"{path} is not YAML in UTF-8, or refers to itself.") from None
         if not isinstance(self.data, dict):
@@ -56,7 +58,11 @@ class YamlFile:
             name = str(key.value)
             self._lines[*where, name] = key.start_mark.line + 1
             if name in found:
-                raise self.mistake((*where, name), f"{name} is given twice")
+                raise self.mistake((*where, name), "this name is given twice")
             found[name] = self._plain(value, (*where, name))
-        merged = found.pop("<<", None)
-        return merged | found if isinstance(merged, dict) else found
+        merged = found.pop("<<", [])
+        for defaults in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(defaults, dict):
+                raise self.mistake((*where, "<<"), "only a mapping can be merged")
+            found = defaults | found
+        return found

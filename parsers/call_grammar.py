@@ -47,6 +47,15 @@ def spelled(tokenizer: Tokenizer, written: str, **fields: str | Node) -> Node:
     return series(*items)
 
 
+def written_ids(tokenizer: Tokenizer, written: str) -> list[int]:
+    pieces = TOKEN.split(written)  # Text and tokens' spellings, in turn.
+    return [
+        token
+        for at, piece in enumerate(pieces)
+        for token in ([tokenizer.control(piece)] if at % 2 else tokenizer.encode(piece))
+    ]
+
+
 def after_free_text(node: Node) -> Node:
     """Free text takes whole tokens, and one may hold the start of the text that follows it.
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from parsers.call_grammar import CallGrammars, one_or_more, spelled
+from parsers.call_grammar import CallGrammars, one_or_more, spelled, written_ids
 from parsers.calls import CallParser, CallStates
 from parsers.grammar import FreeText, Grammar, Node, Repeat, Token, choice, series
 from parsers.scanner import Match, Rule, State, Symbols
@@ -82,6 +82,7 @@ class ChannelFormat:
         stops.pop(tokenizer.control(style.end), None)  # Some copies of these models list it.
         self.stop_ids = tuple(stops)
         self.style = style
+        self._following = f"⟦{style.end}⟧{_START}assistant"
         self.symbols = symbols = Symbols(tokenizer, self.stop_ids)
 
         P = ChannelParser
@@ -113,6 +114,12 @@ class ChannelFormat:
         start = {Channel.REASONING: self.reasoning, Channel.CONTENT: self.content}.get(channel)
         return ChannelParser(self, start or self.first, conversation, grammar)
 
+    def end_of_thinking(self, conversation: Conversation) -> list[int]:
+        """With the header left open, the model could choose to think again."""
+        style = self.style
+        header = style.preamble if conversation.callable_tools() else style.answers[0]
+        return written_ids(self.symbols.tokenizer, self._following + header + _MESSAGE)
+
     def grammar(self, conversation: Conversation, channel: Channel) -> Grammar | None:
         style, text = self.style, self._text
         for tool in conversation.callable_tools():
@@ -121,7 +128,7 @@ class ChannelFormat:
                 raise ConversationError(message, "tools")
         if (wanted := demands(conversation)) is None:
             return None
-        following = spelled(self.symbols.tokenizer, f"⟦{style.end}⟧{_START}assistant")
+        following = spelled(self.symbols.tokenizer, self._following)
         calls, json_tools = None, frozenset[str]()
         if wanted.may_call:
             bodies, json_tools = self._grammars.bodies(conversation, wanted.budget)
@@ -136,8 +143,9 @@ class ChannelFormat:
             reasoning = series(text, following, reasoning)
         if channel is Channel.CONTENT:
             then_calls = calls and series(following, calls)
-            optional = then_calls and Repeat(then_calls, "?")
-            reasoning, answers = None, [then_calls if wanted.forced else series(text, optional)]
+            reasoning, answers = None, [wanted.json, then_calls]
+            if not (wanted.forced or wanted.json):
+                answers = [series(text, then_calls and Repeat(then_calls, "?"))]
         elif wanted.forced:
             answers = [calls]
         else:

@@ -14,7 +14,8 @@ _NOTABLE = re.compile(r'["\\\x00-\x1f{}\[\]]')
 
 
 class JsonText:
-    def __init__(self) -> None:
+    def __init__(self, one_line: bool = False) -> None:
+        self._one_line = one_line
         self.in_string = False
         self.complete = False
         """An object or array has closed."""
@@ -42,6 +43,8 @@ class JsonText:
                 continue
             if character == '"':
                 self.in_string = not self.in_string
+            elif not self.in_string and self._one_line and character < " ":
+                mended, start = mended + text[start:at], at + 1
             elif not self.in_string:
                 self._depth += (character in "{[") - (character in "}]")
                 if character in "}]" and self._depth <= 0:

@@ -55,20 +55,31 @@ class KimiK3Format:
         self.markers = tuple(map(tokenizer.control, ("<|open|>", "<|close|>", "<|sep|>")))
         self.grammar = KimiK3Grammars(tokenizer, self.stop_ids).build
 
+    def end_of_thinking(self, _: Conversation) -> list[int]:
+        (opener, closer, sep), encode = self.markers, self.tokenizer.encode
+        return [closer, *encode("think"), sep, opener, *encode("response"), sep]
+
     def parser(
         self, conversation: Conversation, channel: Channel, grammar: Grammar | None = None
     ) -> KimiK3Parser:
-        return KimiK3Parser(self, channel, bool(conversation.callable_tools()), grammar)
+        return KimiK3Parser(self, channel, conversation, grammar)
 
 
 class KimiK3Parser(Parser):
     def __init__(
-        self, form: KimiK3Format, channel: Channel, may_call: bool, grammar: Grammar | None
+        self,
+        form: KimiK3Format,
+        channel: Channel,
+        conversation: Conversation,
+        grammar: Grammar | None,
     ) -> None:
         super().__init__(form.tokenizer, channel)
         self._stop_ids = form.stop_ids
         self._open_id, self._close_id, self._sep_id = form.markers
-        self._may_call = may_call
+        self._may_call = bool(conversation.callable_tools())
+        self._one_line = bool(
+            conversation.response_format and conversation.response_format.one_line
+        )
         self._grammar = grammar
         self._opener = 0  # The id that began the header being read.
         self._header: list[str] | None = None
@@ -95,7 +106,8 @@ class KimiK3Parser(Parser):
                 self._thoughts.append(text)
         elif state is RESPONSE:
             self._thoughts = None
-            self._events.append(Text(self._json.feed(text) if self._json else text))
+            if text := self._json.feed(text) if self._json else text:
+                self._events.append(Text(text))
         elif state is VALUE and self._call is not None:
             if self._is_string:
                 self._add_arguments(escape(text))
@@ -172,7 +184,7 @@ class KimiK3Parser(Parser):
         self._state, self.channel = state, _CHANNELS.get(state)
         self._held.clear()
         constrained = state is RESPONSE and self._grammar and self._grammar.json_content
-        self._json = JsonText() if constrained else None
+        self._json = JsonText(self._one_line) if constrained else None
 
     def _open_call(self, attributes: dict[str, str]) -> None:
         self._tool = attributes.get("tool", "")

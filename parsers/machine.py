@@ -97,6 +97,9 @@ class OutputFormat(Protocol):
     @property
     def stop_ids(self) -> Sequence[int]: ...
 
+    def end_of_thinking(self, conversation: Conversation) -> list[int]:
+        """Ids that close the reasoning and leave the content open."""
+
     def grammar(self, conversation: Conversation, channel: Channel) -> Grammar | None:
         """None if the reply is free. Raises ConversationError for an unenforceable schema."""
 

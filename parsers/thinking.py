@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from parsers.call_grammar import CallGrammars, after_free_text, spelled
+from parsers.call_grammar import CallGrammars, after_free_text, spelled, written_ids
 from parsers.calls import CallParser, CallStates
 from parsers.events import Event
 from parsers.grammar import FreeText, Grammar, Node, Regex, Repeat, TextUntil, Token, choice, series
@@ -76,6 +76,9 @@ class ThinkFormat:
         thinking = channel is Channel.REASONING and self._tags is not None
         bare = self._syntax is None and conversation.forces_call
         return ThinkParser(self, thinking, bare, conversation, grammar)
+
+    def end_of_thinking(self, _: Conversation) -> list[int]:
+        return written_ids(self.symbols.tokenizer, self._tags[1] if self._tags else "")
 
     def grammar(self, conversation: Conversation, channel: Channel) -> Grammar | None:
         wanted = demands(conversation)

@@ -75,6 +75,7 @@ class ResponseFormat(Struct, frozen=True):
     schema: Json | None = None
     name: str = ""
     strict: bool = True
+    one_line: bool = False  # Drop the line breaks and tabs between its parts.
 
 
 class Conversation(Struct, frozen=True):

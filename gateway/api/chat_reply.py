@@ -75,6 +75,7 @@ class ChatEncoder(ChatReply, Encoder):
         choices = range(job.options.choices)
         self._openings = [b'%b%d,"delta":{' % (start, index) for index in choices]
         self._reasoning_key = b'"%b":' % self._reasoning.encode()
+        self._finish: Finish | None = None
         self._unwrappers = [Unwrapper(self._free_form) for _ in choices if self._free_form]
         self._argument_keys = [(b"", b"")] * len(choices)  # Those of each choice's open call.
 
@@ -109,6 +110,8 @@ class ChatEncoder(ChatReply, Encoder):
                 self._argument_keys[choice] = keys
                 call = {"index": event.index} | self._call(event.id, event.name, "")
                 parts += opening, b'"tool_calls":', encode([call]), _MORE
+            elif type(event) is Finish and self._job.model.vendor:
+                self._finish = event  # It goes out with the usage.
             elif type(event) is Finish:
                 parts += opening, b'},"finish_reason":%b}]}\n\n' % encode(event.reason)
         return b"".join(parts)
@@ -117,10 +120,14 @@ class ChatEncoder(ChatReply, Encoder):
         return b": ping\n\n"
 
     async def end(self, usage: Usage) -> bytes:
-        if not self._with_usage:
-            return _DONE
-        last = self._chunk | {"choices": [], "usage": _usage(usage)}
-        return b"data: %b\n\n%b" % (encode(last), _DONE)
+        chunks: list[Json] = []
+        counts = {"usage": _usage(usage)}
+        if self._finish:  # Moonshot's API puts it in the last choice, unasked.
+            last: Json = {"index": 0, "delta": {}, "finish_reason": self._finish.reason}
+            chunks.append(self._chunk | {"choices": [last | counts]})
+        if self._with_usage:
+            chunks.append(self._chunk | {"choices": []} | counts)
+        return b"".join(b"data: %b\n\n" % encode(chunk) for chunk in chunks) + _DONE
 
     def error(self, error: GatewayError) -> bytes:
         return b"data: %b\n\n" % encode(envelope(error))

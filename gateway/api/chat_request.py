@@ -55,7 +55,9 @@ def options_of(request: ChatRequest) -> Options:
     if request.top_logprobs and not request.logprobs:
         raise invalid("top_logprobs needs logprobs: true.", "top_logprobs")
     stops = [request.stop] if isinstance(request.stop, str) else request.stop or []
+    budget = request.thinking.budget_tokens if request.thinking else None
     return Options(
+        thinking_budget=request.thinking_token_budget if budget is None else budget,
         sampling=request.given(),
         max_tokens=request.max_completion_tokens or request.max_tokens,
         min_tokens=request.min_tokens or 0,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.options import Sampling
+from gateway.options import Budget, Sampling
 
 MAX_CHOICES = 128
 MAX_STOPS, LONGEST_STOP = 64, 1024
@@ -82,6 +82,7 @@ class Thinking(Struct):
     type: Literal["enabled", "adaptive", "disabled"] | None = None
     effort: str | None = None
     keep: Any = None
+    budget_tokens: Budget | None = None
 
 
 class TemplateArguments(Struct):
@@ -108,6 +109,7 @@ class ChatRequest(Sampling, kw_only=True):
     response_format: Format | None = None
     reasoning_effort: str | None = None
     thinking: Thinking | None = None
+    thinking_token_budget: Budget | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     continue_final_message: bool | None = None
 

@@ -10,7 +10,7 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from gateway.api.records import CLIENT_LEFT, record_of
+from gateway.api.records import CLIENT_LEFT, Record, record_of
 from gateway.errors import GatewayError, as_gateway_error
 from gateway.pipeline import Emit, Usage
 from gateway.settings import ServerSettings
@@ -97,7 +97,7 @@ class StreamedReply(Response):
         record = record_of(scope)
         self._send_start, self._send = send, record.send
         try:
-            usage = await _while_connected(self._run(self._emit), self._watch(receive))
+            usage = await _while_connected(self._run(self._emit), self._watch(receive, record))
             if usage is None:
                 record.ended_as = CLIENT_LEFT
                 return
@@ -128,7 +128,7 @@ class StreamedReply(Response):
         await self._send({"type": "http.response.body", "body": data, "more_body": more})
         self._writes_done += 1
 
-    async def _watch(self, receive: Receive) -> None:
+    async def _watch(self, receive: Receive, record: Record) -> None:
         """Keep a quiet stream alive. Return when the client has left, or has stopped reading."""
         # Looking twice in each period bounds the silence, with no clock read for each token.
         tick = self._settings.keep_alive_seconds / 2
@@ -145,7 +145,8 @@ class StreamedReply(Response):
                 stuck_for = 0
             elif self._writes_begun > done:
                 stuck_for += tick
-            elif not await self._write_in_time(self._encoder.keep_alive()):
+            # In the queue nothing is sent, so that its time-out is a 503 that SDKs retry.
+            elif record.admitted and not await self._write_in_time(self._encoder.keep_alive()):
                 return
 
     async def _write_in_time(self, data: bytes, more: bool = True) -> bool:

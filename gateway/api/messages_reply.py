@@ -40,7 +40,7 @@ class MessagesEncoder(Transcript, Encoder):
             "role": "assistant",
             "model": request.model or job.model.name,
         }
-        self._prompt_tokens = job.prompt.length
+        self._prompt_tokens = job.prompt_tokens
         # Thinking is sent even then, or Claude Code would take a long thought for a dead stream.
         # But a client that wanted no text may keep none, so its signatures carry a copy.
         self._omitted = request.thinking is not None and request.thinking.display == "omitted"

@@ -62,7 +62,12 @@ def conversation_of(request: MessagesRequest) -> Conversation:
 
 def options_of(request: MessagesRequest) -> Options:
     stops = [stop for stop in request.stop_sequences or () if stop]
-    return Options(sampling=request.given(), max_tokens=request.max_tokens, stop=stops)
+    return Options(
+        sampling=request.given(),
+        max_tokens=request.max_tokens,
+        stop=stops,
+        thinking_budget=request.thinking.budget_tokens if request.thinking else None,
+    )
 
 
 class _Reader:

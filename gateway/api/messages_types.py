@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from gateway.api.chat_types import MAX_STOPS, Count, Name, Stop
-from gateway.options import Sampling
+from gateway.options import Budget, Sampling
 
 
 class ToolSpec(Struct):
@@ -70,6 +70,7 @@ class ToolChoice(Struct):
 class Thinking(Struct):
     type: Literal["enabled", "adaptive", "between_tools", "disabled"]
     display: str | None = None
+    budget_tokens: Budget | None = None
 
 
 class Format(Struct):

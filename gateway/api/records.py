@@ -35,6 +35,7 @@ class Record:
         """The server's own. A stream's body skips the wrappers that middleware puts around it."""
         self.caller = Caller()
         self.model = ""
+        self.admitted = False
         self.status = CLIENT_LEFT
         self.ended_as: int | None = (
             None  # For a stream that began with a 200, and did not end well.

@@ -88,6 +88,7 @@ def options_of(request: ResponsesRequest) -> Options:
     return Options(
         sampling=request.given(),
         max_tokens=request.max_output_tokens,
+        thinking_budget=request.thinking_token_budget,
         top_logprobs=(request.top_logprobs or 0) if scored else None,
     )
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from gateway.api.chat_types import Count, Name
-from gateway.options import Sampling
+from gateway.options import Budget, Sampling
 
 
 class Member(Struct, omit_defaults=True):
@@ -92,6 +92,7 @@ class ResponsesRequest(Sampling, kw_only=True):
     stream: bool | None = None
     store: bool | None = None
     prompt_cache_key: str | None = None
+    thinking_token_budget: Budget | None = None
     previous_response_id: str | None = None
     include: list[str] | None = None
     metadata: dict[str, str] | None = None

@@ -75,9 +75,8 @@ class Service:
 
     async def reply(self, http: Request, decoder: Decoder) -> Response:
         record = record_of(http.scope)
-        self._admission.check()
-        await self._limits.admit(record.caller)
-        asked, served, job = await self._job(http, decoder)
+        asked, served, job = await self._admitted_job(http, decoder)
+        await self._limits.take_prompt(record.caller, job.prompt_tokens)
         trip, caller, headers = record.trip, record.caller, http.headers
         if served.pool.has_choice:
             keys = (asked.conversation_key, *map(headers.get, _CONVERSATION_HEADERS))
@@ -94,17 +93,22 @@ class Service:
 
     async def count(self, http: Request, decoder: Decoder) -> int:
         """The tokens of the prompt that `reply` would send."""
-        _, _, job = await self._job(http, decoder)
-        return job.prompt.length
+        _, _, job = await self._admitted_job(http, decoder)
+        return job.prompt_tokens
 
     async def _generate(self, job: Job, served: Served, record: Record, emit: Emit) -> Usage:
-        usage = record.trip.usage
         try:
             async with self._admission.turn():
+                record.admitted = True
                 return await generate(job, served.pool, served.metrics, record.trip, emit)
         finally:
-            self._limits.charge(record.caller, usage.prompt + usage.output)
+            self._limits.charge(record.caller, record.trip.usage.output)
             describe(record)
+
+    async def _admitted_job(self, http: Request, decoder: Decoder) -> tuple[Asked, Served, Job]:
+        with self._admission.preparing():
+            await self._limits.admit(record_of(http.scope).caller)
+            return await self._job(http, decoder)
 
     async def _job(self, http: Request, decoder: Decoder) -> tuple[Asked, Served, Job]:
         body = await read_body(http, self._settings.max_body_mb)

@@ -45,6 +45,7 @@ class Attempt(msgspec.Struct, frozen=True):
     stop_ids: Sequence[int]
     seed: int | None = None
     tags: Tags | None = None
+    has_thought: bool = False  # The prompt ends after this turn's reasoning.
     rank: int | None = None  # Data-parallel. None leaves the choice to the worker.
     priority: int = 0  # Higher is sooner.
     cache_salt: str | None = None  # Only attempts with the same salt share cached prefixes.
@@ -133,9 +134,13 @@ class TokenStream:
         try:
             try:
                 self._response = await self._post()
-            except StaleConnectionError:
+            except StaleConnectionError as stale:
                 self._abort()
-                self._response = await self._post()
+                try:
+                    self._response = await self._post()
+                except CONNECT_ERRORS:  # So the worker is gone, and the first try did reach it.
+                    self._running = None
+                    raise stale from None
         except BaseException as error:
             if isinstance(error, CONNECT_ERRORS):
                 self._running = None  # Nothing was sent.

@@ -103,12 +103,12 @@ class Vllm(ChoicesEngine):
         sampling = attempt.sampling({})
         if options.top_logprobs is not None:
             sampling["logprobs"] = options.top_logprobs
-        if attempt.tags and (tag := self._tag(attempt.tags)):
+        if attempt.tags and (tag := self._tag(attempt.tags, attempt.has_thought)):
             sampling["structured_outputs"] = {"structural_tag": tag}
         return sampling
 
-    def _tag(self, tags: Tags) -> msgspec.Raw | None:
-        if not self.defers_grammars:
+    def _tag(self, tags: Tags, has_thought: bool) -> msgspec.Raw | None:
+        if has_thought or not self.defers_grammars:
             return tags.whole
         if tags.grammar.reasoning is not None:
             return tags.after_thinking

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Collection, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from time import monotonic
 
 from gateway.engines.connection import Connection
 from gateway.fleet.breaker import RetryBudget
@@ -15,6 +16,9 @@ from gateway.settings import PoolSettings
 from gateway.tls import client_context
 
 log = logging.getLogger(__name__)
+
+FIRST_CHECK_SECONDS = 2
+LOST_SECONDS = 20  # Unready for this long, a worker loses its requests that have no token yet.
 
 
 class Pool:
@@ -33,18 +37,24 @@ class Pool:
     @property
     def window(self) -> int | None:
         """The smallest, so that a reply can move to any of them."""
-        engines = (worker.engine for worker in self.workers.values() if not worker.draining)
+        engines = (worker.engine for worker in self.candidates())
         return min((engine.window for engine in engines if engine and engine.window), default=None)
 
     @property
     def has_choice(self) -> bool:
         return len(self.workers) > 1 or any(len(w.ranks) > 1 for w in self.workers.values())
 
-    def choose(self, affinity: bytes, tried: Collection[Worker] = ()) -> Rank | None:
+    def candidates(self, tried: Collection[Worker] = ()) -> list[Worker]:
         """A busy worker can miss health checks, so with none in good state any is tried."""
-        known = [w for w in self.workers.values() if not (w.draining or w in tried) and w.engine]
-        usable = [worker for worker in known if worker.state == "ready"] or known
-        ranks = [rank for worker in usable for rank in worker.ranks]
+        known = [w for w in self.workers.values() if w.engine and not w.draining]
+        untried = [worker for worker in known if worker not in tried]
+        ready = [worker for worker in untried if worker.ready]
+        if not any(worker.ready for worker in known):
+            return untried
+        return [worker for worker in ready if not worker.breaker.tripped] or ready
+
+    def choose(self, affinity: bytes, tried: Collection[Worker] = ()) -> Rank | None:
+        ranks = [rank for worker in self.candidates(tried) for rank in worker.ranks]
         return self._policy(ranks, affinity) if len(ranks) > 1 else next(iter(ranks), None)
 
     def update(self, urls: set[str]) -> None:
@@ -71,6 +81,11 @@ class Pool:
             scheme = "https" if self._tls else "http"
             self._start(watch_service(service, scheme, lambda found: self.update(listed | found)))
         try:
+            # Not every balancer asks /ready, so see to the workers that are up before serving.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(FIRST_CHECK_SECONDS):
+                    for worker in list(self.workers.values()):
+                        await worker.checked.wait()
             yield
         finally:
             for task in self._tasks:
@@ -79,7 +94,12 @@ class Pool:
 
     async def _keep(self, worker: Worker) -> None:
         try:
-            await worker.watch(wants_loads=lambda: self.has_choice)
+            while not worker.draining or worker.in_flight:
+                await worker.check(wants_loads=self.has_choice)
+                patience = min(LOST_SECONDS, self.settings.stall_seconds or LOST_SECONDS)
+                if not worker.ready and self.ready and monotonic() - worker.ready_at > patience:
+                    worker.give_up_waiting()
+                await worker.pause()
             del self.workers[worker.url]
         finally:
             await worker.connection.close()

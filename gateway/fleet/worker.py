@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from itertools import repeat
+from time import monotonic
 from typing import Literal
 
 import httpx
@@ -12,7 +15,7 @@ import httpx
 from gateway.engines.connection import Connection
 from gateway.engines.detect import detect
 from gateway.engines.engine import Engine
-from gateway.errors import SetupError
+from gateway.errors import SetupError, WorkerError
 from gateway.fleet.breaker import Breaker
 from gateway.fleet.routing import Place
 
@@ -30,6 +33,28 @@ class Rank(Place):
         self.worker = worker
         self.number = number  # None if the worker has only one.
 
+    @asynccontextmanager
+    async def in_use(self) -> AsyncIterator[Callable[[], None]]:
+        """Counts an attempt. Call what this gives at its first token.
+
+        Prefill may take minutes, so until then only failing health checks show a frozen worker.
+        """
+        worker = self.worker
+        self.ours += 1
+        worker.in_flight += 1
+        try:
+            async with asyncio.timeout(None) as patience:
+                worker.waiting.add(patience)
+                yield lambda: worker.waiting.discard(patience)
+        except TimeoutError as error:
+            if not patience.expired():
+                raise
+            raise WorkerError("The worker stopped answering.") from error
+        finally:
+            worker.waiting.discard(patience)
+            self.ours -= 1
+            worker.in_flight -= 1
+
 
 class Worker:
     def __init__(self, connection: Connection) -> None:
@@ -40,9 +65,13 @@ class Worker:
         self.ready = False
         self.draining = False
         self.in_flight = 0
-        self.failures = 0
+        self.failures = self.loops = 0
         self.connection = connection
+        self.waiting: set[asyncio.Timeout] = set()  # Attempts that have no token yet.
+        self.checked = asyncio.Event()
+        self.ready_at = monotonic()
         self._news = ""
+        self._may_have_changed = False
 
     @property
     def state(self) -> State:
@@ -52,29 +81,54 @@ class Worker:
             return "unready"
         return "tripped" if self.breaker.tripped else "ready"
 
-    async def watch(self, wants_loads: Callable[[], bool]) -> None:
-        """Check on the worker until it has drained."""
-        while not self.draining or self.in_flight:
-            await self._check(wants_loads())
-            await asyncio.sleep(READY_CHECK_SECONDS if self.ready else WAITING_CHECK_SECONDS)
+    def failed(self, error: WorkerError) -> None:
+        if (
+            not self.breaker.tripped
+        ):  # The engine's own words are left out: they may quote a prompt.
+            log.warning("Worker %s: %s", self.url, str(error).partition(": ")[0])
+        self.breaker.failed()
+        self.failures += 1
+        self._may_have_changed = True
 
-    async def _check(self, wants_loads: bool) -> None:
+    async def pause(self) -> None:
+        await asyncio.sleep(READY_CHECK_SECONDS if self.ready else WAITING_CHECK_SECONDS)
+
+    def give_up_waiting(self) -> None:
+        while self.waiting:
+            self.waiting.pop().reschedule(0)
+
+    async def check(self, wants_loads: bool) -> None:
         try:
             # A worker that was away may be back as another engine, or with other flags.
-            engine = self.engine if self.ready and self.engine else await detect(self.connection)
+            known = self.engine if self.ready and not self._may_have_changed else None
+            self._may_have_changed = False
+            engine = known or await detect(self.connection)
             (await self.connection.control.get(engine.ready_path)).raise_for_status()
-            self._adopt(engine)
-            self._report(True, f"is ready: {engine.name}, window {engine.window or 'not stated'}")
-            if wants_loads:
-                for rank, load in zip(self.ranks, await engine.loads() or (), strict=False):
-                    rank.report(load)
         except httpx.HTTPStatusError as error:
             self._report(False, f"is not ready: it answers {error.response.status_code}")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            advice = "Waiting for it; if it is up, check --backend"
-            self._report(False, f"does not answer ({str(error) or type(error).__name__}). {advice}")
         except SetupError as error:
             self._report(False, f"cannot be used: {error}")
+        except Exception as error:  # Not only httpx's own: TLS errors come through raw.
+            options = (
+                "--backend, --backend-ca and --backend-cert"
+                if self.url.startswith("https")
+                else "--backend"
+            )
+            advice = f"Waiting for it; if it is up, check {options}"
+            self._report(False, f"does not answer ({str(error) or type(error).__name__}). {advice}")
+        else:
+            self._adopt(engine)
+            self.ready_at = monotonic()
+            self._report(True, f"is ready: {engine.name}, window {engine.window or 'not stated'}")
+            if wants_loads:
+                await self._read_loads(engine)
+
+    async def _read_loads(self, engine: Engine) -> None:
+        loads = None
+        with suppress(httpx.HTTPError, OSError):
+            loads = await engine.loads()
+        for rank, load in zip(self.ranks, loads or repeat(0), strict=False):
+            rank.report(load)
 
     def _adopt(self, engine: Engine) -> None:
         self.engine = engine
@@ -84,6 +138,7 @@ class Worker:
 
     def _report(self, ready: bool, news: str) -> None:
         self.ready = ready
+        self.checked.set()
         if news != self._news:
             self._news = news
             log.log(logging.INFO if ready else logging.WARNING, "Worker %s %s.", self.url, news)

@@ -48,9 +48,12 @@ def test_a_file_is_read_as_people_write_it(load, encoding):
     [
         ("model: m\nprot: 1", "line 2: prot is not an option. Did you mean port"),
         ("model: m\n\nport: many", "line 3: port"),
-        ("model: m\nmodel: n", "line 2: model is given twice"),
+        ("model: m\nmodel: n", "line 2: this name is given twice"),
         ("model: m\n\tport: 1", "line 2: not valid YAML"),
         ("- m", "line 1"),
+        ("model: m\napi_key: two words", "line 2: api_key"),
+        ("model: m\nbackend: http://a, http://b", "line 2: backend: give one URL"),
+        ("model: m\napi_key: *secret", "line 2: not valid YAML: found undefined alias\\.$"),
         ("models: m", "line 1: models must be a list"),
         (
             "models:\n- model: m\n- model: n\n  backend: http://a",

@@ -131,3 +131,51 @@ async def test_refusals_and_back_pressure_trip_nothing_and_retries_are_few(start
     )
     await until_metric(gateway, 'state="ready"', 3)
     assert await metric(gateway, "xtml_worker_failures") == 0
+
+
+async def test_an_engine_crash_loses_none_of_the_requests_that_had_no_token(start_fleet):
+    gateway = await start_fleet(2)
+    crashing = gateway.fleet.workers[0]
+    crashing.script = crash = Script(pause_at=0, error={"message": "engine died", "code": 500})
+    replies = asyncio.gather(*(gateway.whole(messages=says(number)) for number in range(90)))
+    await until(lambda: len(gateway.fleet.requests) == 90)
+    crash.resume.set()
+    assert len(await replies) == 90
+
+
+async def test_back_pressure_in_mid_reply_counts_as_a_move(start_fleet):
+    gateway = await start_fleet(5)
+    for worker in gateway.fleet.workers:
+        worker.script = Script(gateway.ids("Hm"), error={"message": "full", "code": 503})
+    assert (await gateway.post()).status_code == 503 and len(gateway.fleet.requests) == 3
+
+
+async def test_a_request_leaves_a_worker_that_froze_before_its_first_token(
+    start_fleet, monkeypatch
+):
+    monkeypatch.setattr("gateway.fleet.worker.READY_CHECK_SECONDS", 0.01)
+    gateway = await start_fleet(2, stall_seconds=0.1)
+    scripts = [Script(pause_at=-1), Script(gateway.ids(answer()))]
+    for worker in gateway.fleet.workers:
+        worker.script = lambda _: scripts.pop(0)
+    reply = asyncio.create_task(gateway.whole())
+    await until(lambda: gateway.fleet.requests)
+    await asyncio.sleep(0.3)  # A long prefill on a healthy worker is no failure.
+    (frozen,) = [worker for worker in gateway.fleet.workers if worker.requests]
+    frozen.healthy = False
+    assert (await reply)["choices"][0]["message"]["content"] == "Hi"
+
+
+async def test_a_request_that_kills_workers_before_they_answer_is_not_taken_for_unsent(start_fleet):
+    gateway = await start_fleet(5, routing="least-loaded")
+    await asyncio.gather(*(gateway.whole(n=5) for _ in range(4)))  # Each has a pooled connection.
+    killings = []
+    for worker in gateway.fleet.workers:
+
+        def die(_, worker=worker):
+            killings.append(asyncio.create_task(gateway.fleet.kill(worker)))
+            return Script(pause_at=-1)
+
+        worker.script = die
+    assert (await gateway.post()).status_code in (502, 503) and len(killings) == 3
+    await asyncio.gather(*killings)

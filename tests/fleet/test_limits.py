@@ -95,15 +95,22 @@ async def test_beyond_the_cap_requests_wait_and_beyond_the_queue_they_are_refuse
 
 
 async def test_a_wait_in_the_queue_is_bounded_and_a_long_reply_is_not(start):
-    gateway = await start(max_in_flight=1, queue_seconds=0.3)
+    gateway = await start(max_in_flight=1, queue_seconds=0.3, keep_alive_seconds=0.05)
     first, second = gateway.says(answer(), pause_at=0), gateway.says(answer(), pause_at=0)
     gateway.worker.queue.append(first)
     replies = [asyncio.create_task(gateway.whole())]
     await until(lambda: gateway.worker.active == 1)
-    assert (await gateway.post()).json()["error"]["code"] == "overloaded"
+    assert (await gateway.post(stream=True)).json()["error"]["code"] == "overloaded"
     replies.append(asyncio.create_task(gateway.whole()))
     await until_metric(gateway, "xtml_requests_queued", 1)
     first.resume.set()
     await asyncio.sleep(0.4)
     second.resume.set()
     assert len(await asyncio.gather(*replies)) == 2
+
+
+async def test_requests_sent_together_cannot_share_the_last_tokens(start):
+    gateway = await start(tokens_per_minute=10)
+    replies = await asyncio.gather(*(gateway.post() for _ in range(20)))
+    assert [reply.status_code for reply in replies].count(200) == 1
+    assert (await gateway.http.post("/v1/messages/count_tokens", json={})).status_code == 429

@@ -145,4 +145,5 @@ async def test_300_streams_run_at_once(gateway):
 
 async def test_an_event_line_may_be_over_a_megabyte(any_engine):
     any_engine.says(answer("x" * 400_000), sizes=[10**6])
-    assert (await any_engine.whole())["choices"][0]["message"]["content"] == "x" * 400_000
+    reply = await any_engine.whole(ignore_eos=True)  # Or it would be ended as a loop.
+    assert reply["choices"][0]["message"]["content"] == "x" * 400_000

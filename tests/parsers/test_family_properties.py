@@ -208,7 +208,11 @@ def test_twice_the_output_takes_twice_the_steps_and_the_bytes(small, k3, family)
         else:
             model = small(family)
             ids = marked(model, turn(family, text, text, [("run", {"text": text})]))
-        job, steps, copied = job_for(model, {"tools": TOOLS, "stop": "END"}), 0, 0
+        job, steps, copied = (
+            job_for(model, {"tools": TOOLS, "stop": "END", "ignore_eos": True}),
+            0,
+            0,
+        )
 
         def count(frame, event, _):
             nonlocal steps, copied

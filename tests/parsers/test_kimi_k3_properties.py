@@ -89,7 +89,7 @@ def test_batching_never_changes_a_reply(k3, conversation, output, sizes, cut, wi
         reply, events = read(job, ids, sizes, cut)
         turn = vars(Turn(events))
         turn["calls"] = [(call.name, call.arguments) for call in turn["calls"]]
-        return turn, reply.tokens, reply.parser.reasoning_tokens
+        return turn, len(reply.ids), reply.parser.reasoning_tokens
 
     assert outcome(sizes) == outcome([]) == outcome([1] * len(ids))
 

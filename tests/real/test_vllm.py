@@ -202,3 +202,16 @@ async def test_routing_a_rank_that_is_gone_is_the_workers_fault(engine):
     assert await ids_of(engine, limit=1, rank=0)
     with pytest.raises(WorkerError, match="out of range"):
         await ids_of(engine, limit=1, rank=1)
+
+
+async def test_at_the_thinking_budget_the_model_answers_under_its_grammar(gateway):
+    options = brief(gateway)
+    del options["logit_bias"][gateway.model.tokenizer.control("<|close|>")]  # So it thinks on.
+    for kind in ("named", "format"):
+        request = requests_for(SCHEMAS["enum"])[kind] | options | {"thinking_token_budget": 20}
+        for reply in (await gateway.whole(**request), await gateway.streamed(**request)):
+            assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] == 20
+            (choice,) = reply["choices"]
+            values = [arguments for _, arguments in calls_of(choice)]
+            (value,) = values or [json.loads(choice["message"]["content"])]
+            jsonschema.validate(value, SCHEMAS["enum"])

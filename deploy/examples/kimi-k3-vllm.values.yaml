@@ -1,0 +1,12 @@
+# The chart's values for Kimi K3 in front of the vLLM workers of kimi-k3-vllm.workers.yaml.
+config:
+  model: moonshotai/Kimi-K3 # Only the tokenizer and config files are fetched.
+  served_model_name: kimi-k3
+  kubernetes_service: kimi-k3-vllm-leaders:http
+  drain_seconds: 600 # K3 can think for minutes.
+
+auth:
+  existingSecret: xtml-keys
+
+autoscaling:
+  enabled: true

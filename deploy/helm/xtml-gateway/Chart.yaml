@@ -1,0 +1,7 @@
+apiVersion: v2
+name: xtml-gateway
+description: An OpenAI-compatible gateway that speaks token ids to inference workers
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.27.0-0"

@@ -67,6 +67,7 @@ def test_an_example_watches_the_leaders_of_its_workers(engine):
         ({"config": BASE["config"] | {"store": "valkey://:p@v"}}, "cannot hold a password"),
         ({"config": BASE["config"] | {"store": "sqlite:///data/s"}}, "needs a shared store"),
         ({"config": BASE["config"] | {"tls_client_ca": "/ca"}}, "kubelet's probes"),
+        ({"config": BASE["config"] | {"drain-seconds": 900}}, "drain-seconds in snake_case"),
         ({"auth": {}}, "exactly one of auth"),
         ({"auth": {"disabled": True, "existingSecret": "keys"}}, "exactly one of auth"),
         ({"valkey": {"enabled": False}}, "needs a shared store"),

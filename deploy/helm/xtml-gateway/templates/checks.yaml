@@ -11,6 +11,11 @@
 {{- end }}
 
 {{- range prepend ($config.models | default list) $config }}
+  {{- range keys . }}
+    {{- if ne . (lower . | replace "-" "_") }}
+      {{- fail (printf "Write %s in snake_case: the chart reads config too." .) }}
+    {{- end }}
+  {{- end }}
   {{- if or .api_key .named_key .backend_api_key }}
     {{- fail "config becomes a ConfigMap, so it cannot hold keys. Use auth for clients' keys, and XTML_BACKEND_API_KEY in envSecret for the workers'." }}
   {{- end }}

@@ -76,7 +76,8 @@ async def test_every_query_returns_data(k3, k3_folder, tmp_path):
     (tmp_path / "prometheus.yml").write_text(json.dumps(config | {"rule_files": [str(ALERTS)]}))
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        await enter(running("prometheus", f"--web.listen-address={web}", cwd=tmp_path))
+        files = ("--config.file=prometheus.yml", "--storage.tsdb.path=series")
+        await enter(running("prometheus", *files, f"--web.listen-address={web}", cwd=tmp_path))
         workers = [await enter(answering(k3).running()) for _ in range(2)]
         options = [f"--backend={worker.url}" for worker in workers]
         options += [f"--model={k3_folder}", "--served-model-name=k3", "--named-key=team=key"]

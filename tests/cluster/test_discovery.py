@@ -20,7 +20,7 @@ from tests.deploy.traffic import answering, ask
 from tests.support.gateway import until
 
 TOKEN_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-READ_ONLY_ROOT = 'mount --bind "$0" "$0" && mount -o remount,bind,ro / && exec "$@"'
+READ_ONLY_ROOT = 'mount --bind "$0" "$0" && mount -o remount,bind,ro / && ! [ -w / ] && exec "$@"'
 SERVICE, GROUP = example("vllm", "workers")
 _numbers = count()
 

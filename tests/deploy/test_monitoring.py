@@ -53,10 +53,11 @@ async def send_traffic(http, workers, model):
     """A good reply, one that needs repair, one whose worker dies, and one that all refuse."""
     whole = xtml(model.tokenizer, answer("Hello world"))
     dying = iter([Script(whole[:1], reset=True), Script(whole[1:])])
+    call = {"id": "1", "type": "function", "function": {"name": "run", "arguments": "{}"}}
     history = [
         {"role": "user", "content": "Hello world. " * 100},
-        {"role": "assistant", "content": "Hello world"},
-        {"role": "user", "content": "And now?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "Done."},
     ]
     for script in [
         Script(whole, cached=2),

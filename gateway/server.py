@@ -113,4 +113,5 @@ def _run(settings: ServerSettings, loaded: list[tuple[Model, PoolSettings]]) -> 
         plain = "" if model.family.whole or model.family.think else " - all its output is content"
         log.info("Serving %s (%s) at %s%s", model.name, model.family.name, address, plain)
     gc.freeze()  # What start-up built lives for good, so the collector need not walk it.
+    gc.set_threshold(20_000)  # Nearly all that a request makes is freed by counting references.
     server.run([listener])

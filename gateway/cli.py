@@ -95,7 +95,10 @@ def render(request: BinaryIO, as_ids: bool, **given: Any) -> None:
 @click.option("--cut", is_flag=True, help="The output limit ended the output.")
 @options(ModelSettings)
 def parse(ids: BinaryIO, request: BinaryIO | None, cut: bool, **given: Any) -> None:
-    """Print the reply in the output IDS (a file of numbers, or standard input)."""
+    """Print the reply in the output IDS (a file of numbers, or standard input).
+
+    IDS may also be an exchange that the inspector saved.
+    """
     from gateway import offline
 
     reply = offline.parse(load_model(given), ids.read(), request.read() if request else None, cut)

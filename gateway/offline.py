@@ -6,19 +6,33 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
 
 from gateway.api.body import decode
 from gateway.api.chat import chat_job
 from gateway.api.chat_reply import ChatReply
 from gateway.api.chat_types import ChatMessage, ChatRequest
-from gateway.errors import SetupError
-from gateway.model import Model
+from gateway.errors import GatewayError, SetupError
+from gateway.model import Job, Model
 from gateway.pipeline import Usage
 from gateway.reply import Reply
 from parsers.events import Turn
-from renderers.conversation import Json
+from renderers.conversation import Channel, Json
 
 _IDS = re.compile(rb"\s*\[?([\d\s,]*+)\]?\s*")
+
+
+class _Exchange(msgspec.Struct):
+    """What a replay needs of a file that the inspector saved."""
+
+    request: msgspec.Raw
+    channel: Channel
+    output_ids: list[Annotated[int, msgspec.Meta(ge=0)]]
+    output_text: str
+    cut: bool
 
 
 def render(model: Model, body: bytes) -> list[int]:
@@ -37,22 +51,48 @@ def stretches(model: Model, ids: list[int]) -> Iterator[tuple[bool, str]]:
 
 def parse(model: Model, output: bytes, body: bytes | None, cut: bool) -> Json:
     """The reply to the request in `body`, or to a plain question, and the parser's recoveries."""
-    listed = _IDS.fullmatch(output.removeprefix(BOM_UTF8))
+    output = output.removeprefix(BOM_UTF8)
+    if output.lstrip().startswith(b"{"):
+        return _replay(model, output, body, cut)
+    listed = _IDS.fullmatch(output)
     if listed is None or not listed[1].strip():
         raise SetupError("Give the ids as a JSON list, or as numbers with spaces between them.")
     ids = [int(number) for number in re.findall(rb"\d{1,18}", listed[1])]
-    if ids and max(ids) >= model.tokenizer.size:
-        raise SetupError(f"The id {max(ids)} is outside the vocabulary. Check --model.")
     if body is None:
         # Calls are read only where a tool is on offer, whatever its name.
         tools = [{"type": "function", "function": {"name": "tool"}}]
         request = ChatRequest(messages=[ChatMessage("user", "")], tools=tools)
     else:
         request = decode(body, ChatRequest)
-        request.logprobs = request.top_logprobs = None
     job = chat_job(model, request)
+    return _reply(request, job, ids, cut, job.prompt.length if body else 0)
+
+
+def _replay(model: Model, saved: bytes, body: bytes | None, cut: bool) -> Json:
+    try:
+        exchange = decode(saved, _Exchange)
+    except GatewayError as error:
+        raise SetupError(f"This is not an exchange that the inspector saved. {error}") from None
+    # The page holds back the bytes of a last character that the output left unfinished.
+    text = model.tokenizer.decode(exchange.output_ids)
+    if text.rstrip("\ufffd") != exchange.output_text.rstrip("\ufffd"):
+        raise SetupError("The output_ids do not spell the output_text here. Check --model.")
+    request = decode(body or bytes(exchange.request), ChatRequest)
+    job = chat_job(model, request)
+    if body is None:  # The server's own default effort may have opened another channel.
+        channel = exchange.channel
+        tags = model.tags(job.conversation, channel)
+        job = replace(job, prompt=replace(job.prompt, channel=channel), tags=tags)
+    return _reply(request, job, exchange.output_ids, cut or exchange.cut, job.prompt.length)
+
+
+def _reply(request: ChatRequest, job: Job, ids: list[int], cut: bool, prompt_tokens: int) -> Json:
+    if ids and max(ids) >= job.model.tokenizer.size:
+        raise SetupError(f"The id {max(ids)} is outside the vocabulary. Check --model.")
+    # The ids are all written by now, so neither a budget nor the repetition guard may end them.
+    options = replace(job.options, top_logprobs=None, thinking_budget=None, ignore_eos=True)
+    job = replace(job, options=options)
     reply = Reply(job)
     turn = Turn(reply.feed(ids) + reply.finish(cut))
-    prompt_tokens = job.prompt.length if body else 0
     usage = Usage(prompt_tokens, output=len(reply.ids), reasoning=reply.parser.reasoning_tokens)
     return ChatReply(request, job).completion([turn], usage) | {"recoveries": turn.recoveries}

@@ -50,6 +50,7 @@ class Trip(Struct, kw_only=True):
     first_token_seconds: float | None = None
     worker: str | None = None
     failovers: int = 0
+    restarts: int = 0  # Failovers that threw away the ids so far.
 
 
 async def generate(job: Job, pool: Pool, metrics: ModelMetrics, trip: Trip, emit: Emit) -> Usage:
@@ -224,6 +225,7 @@ class _Choice:
             following = await self._continuation(parser.channel if is_free else None)
         elif self._held is not None:
             self._begin()
+            self._trip.restarts += 1
             following = self._first
         else:
             raise error  # A fresh grammar here would begin a second value inside the first.

@@ -20,7 +20,10 @@ def chat_job(model: Model, request: ChatRequest) -> Job:
 
 @plain_decoder
 def _decoder(incoming: Incoming) -> Asked:
-    request = decode(incoming.body, ChatRequest)
+    return chat_asked(decode(incoming.body, ChatRequest), incoming)
+
+
+def chat_asked(request: ChatRequest, incoming: Incoming) -> Asked:
     return Asked(
         model=request.model,
         conversation=conversation_of(request),

@@ -10,11 +10,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.addresses import is_loopback
 from gateway.api.errors import error_response
+from gateway.api.inspector_page import PAGE_FILES
 from gateway.api.records import PROBES, record_of
 from gateway.errors import GatewayError
 from gateway.keys import Caller, KeyRing
 
-OPEN_PATHS = PROBES | {"/docs", "/openapi.json"}
+OPEN_PATHS = PROBES | {"/docs", "/openapi.json", *PAGE_FILES}
 
 
 def owner_of(request: Request) -> str:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import secrets
 import threading
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from msgspec import msgpack
 from msgspec.json import encode
+from xxhash import xxh3_128_intdigest
 
-CACHE_BYTES = 64 << 20
-_ITEM_BYTES = 500  # The objects around an item's text.
+SEGMENT_BYTES = 4096
+CACHE_MARKS = 200_000
+_SEED = secrets.randbits(64)
 
 
 class Items(NamedTuple):
@@ -18,41 +23,65 @@ class Items(NamedTuple):
 
     values: list[object]
     marks: list[str]
-    size: int
+    size: int  # As JSON.
 
     @property
     def tip(self) -> str:
         return self.marks[-1] if self.marks else ""
 
-    def after(self, mark: str) -> bytes:
-        """The values past `mark`, or all if that is empty, as JSON with commas between."""
-        return encode(self.values[self.marks.index(mark) + 1 if mark else 0 :])[1:-1]
+    def segments(self, parent: str) -> Iterator[tuple[str, str, bytes]]:
+        """The id, parent and JSON of each segment past the mark `parent`, or of all if it is empty.
+
+        One ends as soon as it is full, so a history that later branches inside it repeats little.
+        """
+        pieces, size = [], 0
+        for at in range(self.marks.index(parent) + 1 if parent else 0, len(self.values)):
+            pieces.append(encode(self.values[at]))
+            size += len(pieces[-1])
+            if size >= SEGMENT_BYTES or at == len(self.values) - 1:
+                yield self.marks[at], parent, b",".join(pieces)
+                parent, pieces, size = self.marks[at], [], 0
 
 
-# By owner, length and last value. Comparing a history costs a tenth of hashing it.
-_recent: LRUCache[tuple[str, int, int], Items] = LRUCache(CACHE_BYTES, lambda items: items.size)
+class _Known(NamedTuple):
+    fingerprint: int
+    marks: list[str]
+    size: int
+
+
+# By owner, length and last value. It holds no text, so nothing in it has to expire or be deleted.
+_recent: LRUCache[tuple[str, int, int], _Known] = LRUCache(CACHE_MARKS, lambda k: len(k.marks) + 4)
 _lock = threading.Lock()
 
 
 def marked(owner: str, values: list[object]) -> Items:
     """Hashes only what a conversation has added since its last turn. It is safe on any thread."""
-    known, added = Items([], [], 0), []
+    marks: list[str] = []
+    added, size = [], 0
     for end in range(len(values), 0, -1):
         data = encode(values[end - 1])
         with _lock:  # A conversation moves on, so its old entry is of no more use.
             found = _recent.pop((owner, end, hash(data)), None)
-        if found and found.values == values[:end]:
-            known = found
+        if found and found.fingerprint == _fingerprint(values[:end]):
+            marks, size = found.marks[:], found.size
             break
         added.append(data)
-    marks, mark = known.marks[:], known.tip or owner
+    mark = marks[-1] if marks else owner
     for data in reversed(added):
         marks.append(mark := sha256(b"%b:%b" % (mark.encode(), data)).hexdigest()[:32])
-    size = known.size + sum(map(len, added)) + _ITEM_BYTES * len(added)
-    # The older values are kept, as they share their text with the prompt cache.
-    items = Items(known.values + values[len(known.values) :], marks, size)
-    if values and size <= CACHE_BYTES:
+        size += len(data)
+    if 0 < len(values) < CACHE_MARKS // 2:
         key = owner, len(values), hash(encode(values[-1]))
+        known = _Known(_fingerprint(values), marks, size)
         with _lock:
-            _recent[key] = items
-    return items
+            _recent[key] = known
+    return Items(values, marks, size)
+
+
+def _fingerprint(values: list[object]) -> int:
+    """Far cheaper than marks. Unlike ==, it tells 1 from 1.0 and true, and sees keys' order."""
+    try:
+        data = msgpack.encode(values)
+    except OverflowError:  # MessagePack has no integers beyond 64 bits.
+        data = encode(values)
+    return xxh3_128_intdigest(data, _SEED)

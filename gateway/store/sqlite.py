@@ -20,6 +20,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 60
+BUSY_SECONDS = 5  # How long another process's lock is waited for.
 _SWEEP_ROWS = 200  # In one transaction, so that requests get their turn.
 
 _TABLES = f"""
@@ -71,10 +72,8 @@ class SqliteStore:
         def save(db: sqlite3.Connection) -> None:
             db.execute("BEGIN IMMEDIATE")
             known = db.execute(_LONGEST_KNOWN, [json.dumps(history.marks[::-1])]).fetchone()
-            parent = known[0] if known else ""
-            if parent != history.tip:
-                segment = history.tip, parent, history.after(parent)
-                db.execute("INSERT INTO segments VALUES (?, ?, ?)", segment)
+            segments = history.segments(known[0] if known else "")
+            db.executemany("INSERT INTO segments (id, parent, items) VALUES (?, ?, ?)", segments)
             response = f"{owner}:{name}", time.time() + self._seconds, history.tip, record
             db.execute("INSERT INTO responses VALUES (?, ?, ?, ?)", response)
 
@@ -135,16 +134,37 @@ def _connect(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)  # SQLite gives its side files the same mode.
-    db = sqlite3.connect(path, isolation_level=None)
+    db = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None)
     try:
         check_format(db.execute("PRAGMA user_version").fetchone()[0] or FORMAT)
-        # A commit then survives the process's death without waiting for the disk.
-        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        db.executescript(f"PRAGMA secure_delete = ON; {_TABLES}")
+        _use_log(db)
+        db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; {_TABLES}")
     except BaseException:
         db.close()
         raise
     return db
+
+
+def _use_log(db: sqlite3.Connection) -> None:
+    """A commit then survives the process's death without waiting for the disk."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            # When two processes switch at once, SQLite fails one of them without waiting.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _empty_log(db: sqlite3.Connection) -> None:
+    """Deleted text would stay in it. If a reader is in the way, the next sweep tries again."""
+    db.executescript(
+        "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE);"
+        f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000};"
+    )
 
 
 def _live(db: sqlite3.Connection, key: str) -> tuple[str, bytes] | None:
@@ -158,6 +178,8 @@ def _sweep(db: sqlite3.Connection) -> bool:
     if expired := db.execute(query, [time.time(), _SWEEP_ROWS]).fetchall():
         db.execute("BEGIN IMMEDIATE")
         _remove(db, expired)
+    else:
+        _empty_log(db)
     return bool(expired)
 
 
@@ -168,4 +190,4 @@ def _remove(db: sqlite3.Connection, responses: list[tuple[str, str]]) -> None:
             db.execute("DELETE FROM segments WHERE id = ?", [segment])
             (segment,) = unneeded
     db.commit()
-    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # Or the text would stay in the log.
+    _empty_log(db)

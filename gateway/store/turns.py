@@ -7,7 +7,9 @@ trained to see its reasoning, and any change costs the worker's cache. Call ids 
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -20,7 +22,11 @@ from renderers.conversation import Call, Message
 
 REST_SECONDS = 5  # A store that failed is left alone this long, so requests do not queue on it.
 MAX_MESSAGES = 20_000  # Later ones are not looked up, which bounds the time on the event loop.
+MAX_RESTORED = 8 << 20  # Characters in one request: about two million tokens.
 _ENTRY_BYTES = 800  # The objects around a turn's text, and the cache's bookkeeping.
+
+AsGiven = Callable[[Call, Call], Call]
+"""Takes a call as generated and as sent back. Gives the first as the API rewrote it."""
 
 
 class _Turn(msgspec.Struct):
@@ -52,28 +58,44 @@ class TurnMemory:
                 self._rest()
 
     async def recall(self, owner: str, messages: Sequence[Message]) -> dict[int, Message]:
-        """The remembered turns, by their places in `messages`."""
-        found, missing = {}, {}
+        """The remembered turns, by their places in `messages`.
+
+        Each is given once, and the newest first, so a small request cannot stand for a vast one.
+        """
+        places: dict[str, int] = {}
         for at, message in enumerate(messages[:MAX_MESSAGES]):
             if message.calls:
-                key = f"{owner}:{message.calls[0].id}"
-                try:
-                    found[at] = self._local[key]
-                except KeyError:
-                    missing[key] = at
-        if missing and (shared := self._usable()):
+                places.setdefault(f"{owner}:{message.calls[0].id}", at)
+        turns: dict[str, Message] = {}
+        missing = []
+        for key in reversed(places):
             try:
-                values = await shared.recall(list(missing))
-            except StoreError:
-                self._rest()
-            else:
-                for key, data in zip(list(missing), values, strict=True):
-                    if data is not None:
-                        found[missing.pop(key)] = turn = _decoded(data)
-                        self._keep(key, turn)
+                turns[key] = self._local[key]
+            except KeyError:
+                missing.append(key)
+        if missing:
+            turns |= await self._fetch(missing)
+        found, room = {}, MAX_RESTORED
+        for key, at in reversed(places.items()):
+            if (turn := turns.get(key)) and (room := room - sum(map(len, _texts(turn)))) >= 0:
+                found[at] = turn
         self.hits += len(found)
-        self.misses += len(missing)
+        self.misses += len(places) - len(found)
         return found
+
+    async def _fetch(self, keys: list[str]) -> dict[str, Message]:
+        turns = {}
+        try:
+            values = await shared.recall(keys, MAX_RESTORED) if (shared := self._usable()) else []
+        except StoreError:
+            self._rest()
+            return {}
+        for key, data in zip(keys, values, strict=False):
+            if data is not None:
+                with suppress(ValueError):  # One that cannot be read is a miss.
+                    turns[key] = _decoded(data)
+                    self._keep(key, turns[key])
+        return turns
 
     def _keep(self, key: str, turn: Message) -> bool:
         if fits := _size(turn) <= self._room:
@@ -87,24 +109,29 @@ class TurnMemory:
         self._rest_until = time.monotonic() + REST_SECONDS
 
 
-def restored(messages: Sequence[Message], turns: Mapping[int, Message]) -> list[Message]:
+def restored(
+    messages: Sequence[Message], turns: Mapping[int, Message], as_given: AsGiven
+) -> list[Message]:
     """A turn with any real edit is left wholly alone: its old reasoning could undo the edit."""
     result = list(messages)
     for at, made in turns.items():
         sent = messages[at]
-        if _is_worn_copy(sent, made):
+        if _is_worn_copy(sent, made, as_given):
             result[at] = replace(made, name=sent.name) if sent.name else made
     return result
 
 
-def _is_worn_copy(sent: Message, made: Message) -> bool:
+def _is_worn_copy(sent: Message, made: Message, as_given: AsGiven) -> bool:
     piece, reasoning = sent.reasoning.strip(), made.reasoning.strip()
     return (
         sent.role == "assistant"
         and (reasoning.startswith(piece) or reasoning.endswith(piece))
         and "".join(sent.parts).strip() == "".join(made.parts).strip()
         and len(sent.calls) == len(made.calls)
-        and all(map(_is_same_call, sent.calls, made.calls))
+        and all(
+            _is_same_call(back, call) or _is_same_call(back, as_given(call, back))
+            for back, call in zip(sent.calls, made.calls, strict=True)
+        )
     )
 
 
@@ -132,15 +159,20 @@ def _is_same_json(one: Any, other: Any) -> bool:
         )
     if type(one) is type(other) is list:
         return len(one) == len(other) and all(map(_is_same_json, one, other))
+    if {type(one), type(other)} == {int, float}:  # The float 1e23 is not quite 10 ** 23.
+        return bool(one == other) or Decimal(repr(one)) == Decimal(repr(other))
     return bool(one == other) and (type(one) is bool) == (type(other) is bool)
 
 
-def _decoded(data: bytes | str) -> Message:
+def _decoded(data: bytes) -> Message:
     turn = msgspec.json.decode(data, type=_Turn)
     calls = [Call(*call) for call in turn.calls]
     return Message("assistant", [turn.text] if turn.text else [], "", turn.reasoning, calls)
 
 
+def _texts(turn: Message) -> list[str]:
+    return [turn.reasoning, *turn.parts, *[str(call.arguments) for call in turn.calls]]
+
+
 def _size(turn: Message) -> int:
-    texts = turn.reasoning, *turn.parts, *(call.arguments for call in turn.calls)
-    return _ENTRY_BYTES * len(turn.calls) + sum(text.__sizeof__() for text in texts)
+    return _ENTRY_BYTES * len(turn.calls) + sum(text.__sizeof__() for text in _texts(turn))

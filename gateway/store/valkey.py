@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 RESPONSE_WAIT_SECONDS = 5
 TURN_WAIT_SECONDS = 0.5  # A request can do without its turns.
+# Segments expire on a grid, so a conversation's older ones are renewed once a step, not each turn.
+STEPS_IN_A_LIFE = 100
 
 # Beside each segment is the set of responses and segments that hold it, scored by their expiry.
 _SHARED = """
@@ -32,6 +34,28 @@ local function segment(id) return 'xtml:segment:' .. id end
 local function holders(id) return 'xtml:holders:' .. id end
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+-- Holds a segment until `expires`, or with nil lets it go. Each ancestor then follows its last
+-- holder, as far up as anything changes. False if one is missing.
+local function hold(id, holder, expires)
+    while id ~= '' do
+        local parent, old = unpack(redis.call('HMGET', segment(id), 'parent', 'expires'))
+        if not parent then return false end
+        redis.call('ZADD', holders(id), expires or 0, holder)
+        redis.call('ZREMRANGEBYSCORE', holders(id), 0, now)
+        expires = redis.call('ZRANGE', holders(id), -1, -1, 'WITHSCORES')[2]
+        if expires then
+            redis.call('PEXPIREAT', holders(id), expires)
+            if expires == old then break end
+            redis.call('HSET', segment(id), 'expires', expires)
+            redis.call('PEXPIREAT', segment(id), expires)
+        else
+            redis.call('DEL', segment(id))
+        end
+        holder, id = id, parent
+    end
+    return true
+end
 """
 _LONGEST_KNOWN = """
 for at = #ARGV[1] - 31, 1, -32 do
@@ -41,30 +65,14 @@ end
 return ''
 """
 _SAVE = """
-local format, record, tip, parent, items, life = unpack(ARGV)
-local expires = now + life
-local chain, id = {}, parent
-while id ~= '' do
-    table.insert(chain, id)
-    id = redis.call('HGET', segment(id), 'parent')
-    if not id then return 0 end
+local format, record, tip, life, step = unpack(ARGV, 1, 5)
+for at = 6, #ARGV, 3 do
+    local id, parent, items = unpack(ARGV, at, at + 2)
+    redis.call('HSET', segment(id), 'parent', parent, 'items', items, 'expires', '')
 end
-if tip ~= parent then
-    redis.call('HSET', segment(tip), 'parent', parent, 'items', items)
-    table.insert(chain, 1, tip)
-end
+if not hold(tip, KEYS[1], math.ceil((now + life) / step) * step) then return 0 end
 redis.call('HSET', KEYS[1], 'format', format, 'record', record, 'tip', tip)
-redis.call('PEXPIREAT', KEYS[1], expires)
-local holder = KEYS[1]
-for _, id in ipairs(chain) do
-    redis.call('ZREMRANGEBYSCORE', holders(id), 0, now)
-    redis.call('ZADD', holders(id), 'GT', expires, holder)
-    if redis.call('PTTL', segment(id)) < tonumber(life) then
-        redis.call('PEXPIREAT', segment(id), expires)
-    end
-    redis.call('PEXPIRE', holders(id), redis.call('PTTL', segment(id)))
-    holder = id
-end
+redis.call('PEXPIREAT', KEYS[1], now + life)
 return 1
 """
 _LOAD = """
@@ -80,13 +88,7 @@ end
 return found
 """
 _DELETE = """
-local holder, id = KEYS[1], redis.call('HGET', KEYS[1], 'tip')
-while id and id ~= '' do
-    redis.call('ZREM', holders(id), holder)
-    if redis.call('ZCOUNT', holders(id), now, '+inf') > 0 then break end
-    holder, id = id, redis.call('HGET', segment(id), 'parent')
-    redis.call('DEL', segment(holder), holders(holder))
-end
+hold(redis.call('HGET', KEYS[1], 'tip') or '', KEYS[1], nil)
 return redis.call('DEL', KEYS[1])
 """
 # Turns queue up with their sizes, and the oldest make room, so they cannot crowd out responses.
@@ -105,6 +107,16 @@ end
 redis.call('PEXPIRE', queue, life)
 redis.call('PEXPIRE', total, life)
 """
+_RECALL = """
+local found, room = {}, tonumber(ARGV[1])
+for at, key in ipairs(KEYS) do
+    local turn = redis.call('MGET', key)[1]
+    room = room - (turn and #turn or 0)
+    if room < 0 then break end
+    found[at] = turn
+end
+return found
+"""
 _TURNS = f"xtml:turns:{FORMAT}"
 
 
@@ -117,9 +129,10 @@ class ValkeyStore:
         pool.make_connection()  # type: ignore[no-untyped-call]
         self._client = Redis.from_pool(pool)
         self._life = _milliseconds(seconds)
-        self._longest_known, self._save, self._load, self._delete, self._remember = (
+        self._step = _milliseconds(seconds / STEPS_IN_A_LIFE)
+        self._longest_known, self._save, self._load, self._delete, self._remember, self._recall = (
             self._client.register_script(_SHARED + script)
-            for script in (_LONGEST_KNOWN, _SAVE, _LOAD, _DELETE, _REMEMBER)
+            for script in (_LONGEST_KNOWN, _SAVE, _LOAD, _DELETE, _REMEMBER, _RECALL)
         )
 
     @asynccontextmanager
@@ -131,8 +144,9 @@ class ValkeyStore:
 
     async def save(self, owner: str, name: str, record: bytes, history: Items) -> None:
         async def save_after(parent: str) -> Any:
-            values = FORMAT, record, history.tip, parent, history.after(parent), self._life
-            return await self._save([_key(owner, name)], values)
+            values = FORMAT, record, history.tip, self._life, self._step
+            segments = [field for segment in history.segments(parent) for field in segment]
+            return await self._save([_key(owner, name)], [*values, *segments])
 
         async with _within(RESPONSE_WAIT_SECONDS):
             known = await self._longest_known([], ["".join(history.marks)])
@@ -156,9 +170,10 @@ class ValkeyStore:
         async with _within(TURN_WAIT_SECONDS):
             await self._remember(keys, [turn, _milliseconds(seconds), room])
 
-    async def recall(self, keys: Sequence[str]) -> Sequence[bytes | str | None]:
+    async def recall(self, keys: Sequence[str], room: int) -> list[bytes | None]:
+        """The turns of as many of the first keys as fit in `room` bytes."""
         async with _within(TURN_WAIT_SECONDS):
-            return await self._client.mget([f"{_TURNS}:{key}" for key in keys])
+            return list(await self._recall([f"{_TURNS}:{key}" for key in keys], [room]))
 
 
 def _key(owner: str, name: str) -> str:

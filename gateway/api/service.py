@@ -14,6 +14,7 @@ from gateway.admission import Admission
 from gateway.api.blocks import Transcript
 from gateway.api.body import is_heavy, prepare, read_body
 from gateway.api.delivery import Encoder, StreamedReply, WholeReply
+from gateway.api.free_form import as_given
 from gateway.api.guard import owner_of
 from gateway.api.records import Record, record_of
 from gateway.api.tracing import describe, trace_headers
@@ -24,7 +25,7 @@ from gateway.options import Options
 from gateway.pipeline import Emit, Usage, generate
 from gateway.rate_limits import RateLimits
 from gateway.settings import ServerSettings
-from gateway.store.turns import TurnMemory, restored
+from gateway.store.turns import AsGiven, TurnMemory, restored
 from parsers.events import Event
 from renderers.conversation import Conversation
 
@@ -39,6 +40,7 @@ class Incoming(Struct):
     owner: str
     user_agent: str
     heavy: bool
+    max_body_mb: int
 
 
 class Asked(Struct, frozen=True, kw_only=True):
@@ -51,6 +53,7 @@ class Asked(Struct, frozen=True, kw_only=True):
     store: bool | None  # False keeps the request away from turn memory.
     conversation_key: str | None = None
     encoder: Callable[[Job], Encoder]
+    as_given: AsGiven = as_given
 
 
 Decoder = Callable[[Incoming], Awaitable[Asked]]
@@ -111,9 +114,10 @@ class Service:
             return await self._job(http, decoder)
 
     async def _job(self, http: Request, decoder: Decoder) -> tuple[Asked, Served, Job]:
-        body = await read_body(http, self._settings.max_body_mb)
+        limit = self._settings.max_body_mb
+        body = await read_body(http, limit)
         owner = owner_of(http)
-        incoming = Incoming(body, owner, http.headers.get("user-agent", ""), is_heavy(body))
+        incoming = Incoming(body, owner, http.headers.get("user-agent", ""), is_heavy(body), limit)
         asked = await decoder(incoming)
         served = self._catalog.find(asked.model)
         record_of(http.scope).model = served.model.name
@@ -122,7 +126,8 @@ class Service:
             turns = await self.memory.recall(owner, sent.messages)
 
         def job() -> Job:
-            whole = replace(sent, messages=restored(sent.messages, turns)) if turns else sent
+            messages = restored(sent.messages, turns, asked.as_given)
+            whole = replace(sent, messages=messages) if turns else sent
             return served.model.prepare(whole, asked.options)
 
         # Remembered reasoning, and a schema's grammar, can be far larger than the request.

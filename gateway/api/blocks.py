@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from msgspec import Struct, field
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct, field, json
+from pydantic_core import from_json
 
 from parsers.events import (
     CallArguments,
@@ -14,9 +18,14 @@ from parsers.events import (
     Reasoning,
     Text,
 )
-from renderers.conversation import Call, Message
+from renderers.conversation import Call, Json, Message
 
 Piece = Reasoning | Text | CallArguments
+
+
+def unparsed(arguments: str) -> Json:
+    """Stands for arguments that are no use as an object. A tool's own checks will refuse it."""
+    return {"arguments": arguments}
 
 
 class Block(Struct):
@@ -29,6 +38,16 @@ class Block(Struct):
     @property
     def text(self) -> str:
         return self.data.decode()
+
+    def as_object(self) -> bytes:
+        """A call's arguments as an object on one line, which can be read and sent back."""
+        if self.whole:
+            data = bytes(self.data) or b"{}"
+            with suppress(ValueError):
+                from_json(data)  # Anthropic's SDK reads with this parser, which limits depth.
+                json.decode(data, type=dict[str, Any])  # And we with this, which limits numbers.
+                return json.format(data, indent=-1)  # Numbers keep their digits.
+        return json.encode(unparsed(self.text))
 
 
 class Transcript:

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
+from gateway.api.blocks import unparsed
+from gateway.api.history import function_tool
 from parsers.events import CallArguments, CallEnd, CallStart, Event, Finish
 from renderers.arguments import members
 from renderers.conversation import Call, Json, Tool
@@ -16,12 +20,23 @@ def free_form_tool(name: str, description: str | None, syntax: Json | None) -> T
             f"Text in this {syntax.get('syntax')} grammar:\n{syntax['definition']}"
         )
     parameters = {"type": "object", "properties": {"input": text}, "required": ["input"]}
-    function = {"name": name, "description": description or "", "parameters": parameters}
-    return Tool(name, {"type": "function", "function": function}, parameters)
+    return function_tool(name, description or "", parameters, None)
+
+
+class _FreeFormCall(Call, frozen=True):
+    """One that the client sent as text."""
 
 
 def free_form_call(call_id: str, name: str, text: str) -> Call:
-    return Call(call_id, name, {"input": text})
+    return _FreeFormCall(call_id, name, {"input": text})
+
+
+def as_given(made: Call, sent: Call) -> Call:
+    """`made`, with its arguments rewritten as they were for a client that sends back `sent`."""
+    text = str(made.arguments)
+    if isinstance(sent, _FreeFormCall):
+        return free_form_call(made.id, made.name, unwrapped(text))
+    return replace(made, arguments=unparsed(text)) if sent.arguments == unparsed(text) else made
 
 
 def unwrapped(arguments: str) -> str:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from gateway.errors import GatewayError, invalid
 from renderers.conversation import Call, Json, Message, Role, Tool
+
+P = TypeVar("P")
 
 _BILLING = "x-anthropic-billing-header:"
 
@@ -24,6 +27,19 @@ def without_billing_line(messages: list[Message]) -> list[Message]:
 
 def unserved_part(kind: str, place: str) -> GatewayError:
     return invalid(f"{place} has a part of type {kind!r}. Only text is served.", place)
+
+
+def texts_of(
+    read: Callable[[P, str], Iterable[str | None]],
+    content: str | Sequence[P] | Json | None,
+    place: str,
+) -> list[str]:
+    """The texts of a string or of a list of parts. `read` gives those of one part."""
+    if content is None or isinstance(content, str):
+        return [content] if content else []
+    if isinstance(content, dict):
+        raise invalid(f"The content of {place} must be a string or a list, not an object.", place)
+    return [text for part in content for text in read(part, place) if text]
 
 
 def function_tool(
@@ -47,6 +63,7 @@ class History:
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._tools = list(tools)
         self._declared = {tool.name for tool in self._tools}
+        self._newest: dict[str, Tool] = {}
         self._messages: list[Message] = []
         self._turn: tuple[list[str], list[str], list[Call]] | None = None
         self._loaded: list[Tool] = []
@@ -75,9 +92,13 @@ class History:
         self._messages.append(Message("tool", parts, call_id=call_id))
 
     def declare(self, tools: Iterable[Tool]) -> None:
-        """New tools go after the results at hand, which leaves the cached prompt as it was."""
+        """New tools go after the results at hand, which leaves the cached prompt as it was.
+
+        A tool that is defined anew changes in its old place, as a name may be declared only once.
+        """
         self._end_turn()
         for tool in tools:
+            self._newest[tool.name] = tool
             if tool.name not in self._declared:
                 self._declared.add(tool.name)
                 (self._loaded if self._messages else self._tools).append(tool)
@@ -86,13 +107,17 @@ class History:
         """The messages, and the tools at their head, with only the tools that are `offered`."""
         self._end_turn()
         self._place_tools()
+
+        def shown(tools: Iterable[Tool]) -> list[Tool]:
+            return [self._newest.get(tool.name, tool) for tool in tools if offered(tool.name)]
+
         messages = []
         for message in self._messages:
             if not message.tools:
                 messages.append(message)
-            elif tools := [tool for tool in message.tools if offered(tool.name)]:
+            elif tools := shown(message.tools):
                 messages.append(replace(message, tools=tools))
-        return without_billing_line(messages), [t for t in self._tools if offered(t.name)]
+        return without_billing_line(messages), shown(self._tools)
 
     def _end_turn(self) -> None:
         if self._turn is not None:

@@ -15,7 +15,6 @@ from gateway.api.packed import packed
 from gateway.errors import GatewayError
 from gateway.model import Job
 from gateway.pipeline import Usage
-from parsers.arguments import as_json
 from parsers.events import CallArguments, Event, Reasoning, Text
 from renderers.conversation import Json
 
@@ -44,7 +43,10 @@ class MessagesEncoder(Transcript, Encoder):
         # Thinking is sent even then, or Claude Code would take a long thought for a dead stream.
         # But a client that wanted no text may keep none, so its signatures carry a copy.
         self._omitted = request.thinking is not None and request.thinking.display == "omitted"
+        self._eager = {spec.name for spec in request.tools or () if spec.eager_input_streaming}
         self._delta = b""
+        # Arguments wait for their end: the SDK raises on bad JSON, and makes cut JSON look whole.
+        self._holding = False
 
     async def whole(self, choices: list[list[Event]], usage: Usage) -> Json:
         self.events(0, choices[0])
@@ -70,14 +72,19 @@ class MessagesEncoder(Transcript, Encoder):
     def _opened(self, block: Block) -> bytes:
         index = len(self.blocks) - 1
         self._delta = _DELTA % (index, _DELTAS[block.kind])
-        return _event("content_block_start", index=index, content_block=self._content(block))
+        self._holding = block.call is not None and block.call.name not in self._eager
+        empty: Json = self._content(block) | ({"input": {}} if block.call else {})
+        return _event("content_block_start", index=index, content_block=empty)
 
     def _grown(self, piece: Piece) -> bytes:
-        return self._delta % encode(piece.text)
+        """An empty delta shows that a long call is alive."""
+        return self._delta % encode("" if self._holding else piece.text)
 
     def _closed(self, block: Block) -> bytes:
         index = len(self.blocks) - 1
         stop = _event("content_block_stop", index=index)
+        if self._holding:
+            return self._delta % encode(block.as_object().decode()) + stop
         if block.kind is not Reasoning:
             return stop
         delta = {"type": "signature_delta", "signature": self._signature(block)}
@@ -85,9 +92,7 @@ class MessagesEncoder(Transcript, Encoder):
 
     def _content(self, block: Block) -> Json:
         if call := block.call:
-            # As written, so that numbers keep their digits. A cut call has nothing fit to run.
-            text = as_json(block.text) if block.whole else None
-            arguments = Raw(text if text and text[0] == "{" else "{}")
+            arguments = Raw(block.as_object())
             return {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
         if block.kind is Reasoning:
             signature = self._signature(block) if block.data else ""

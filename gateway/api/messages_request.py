@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from gateway.api.history import History, function_tool, loaded_note, unserved_part
+from gateway.api.history import History, function_tool, loaded_note, texts_of, unserved_part
 from gateway.api.messages_types import (
     ContentBlock,
     MessagesRequest,
@@ -20,7 +21,7 @@ from gateway.api.packed import unpacked
 from gateway.errors import invalid
 from gateway.options import Options
 from renderers import conversation
-from renderers.conversation import Call, Conversation, Json, ResponseFormat, Role, Tool
+from renderers.conversation import Call, Conversation, ResponseFormat, Role, Tool
 
 _CHOICES: dict[str, conversation.ToolChoice] = {
     "auto": "auto",
@@ -149,20 +150,15 @@ def _tool(spec: ToolSpec, place: str) -> Tool | None:
     return function_tool(spec.name, spec.description, spec.input_schema, spec.strict)
 
 
-def _texts(content: str | Sequence[TextBlock] | Json | None, place: str) -> list[str]:
-    if isinstance(content, dict):
-        raise invalid(f"A content in {place} must be a string or a list of blocks.", place)
-    if content is None or isinstance(content, str):
-        return [content] if content else []
-    texts = []
-    for block in content:
-        if block.type == "text":
-            texts += [block.text] if block.text else []
-        elif block.type in ("document", "search_result") and isinstance(block, Part):
-            texts += _document(block, place)
-        else:
-            raise unserved_part(block.type, place)
-    return texts
+def _block_texts(block: TextBlock, place: str) -> Sequence[str | None]:
+    if block.type == "text":
+        return [block.text]
+    if block.type in ("document", "search_result") and isinstance(block, Part):
+        return _document(block, place)
+    raise unserved_part(block.type, place)
+
+
+_texts = partial(texts_of, _block_texts)
 
 
 def _document(block: Part, place: str) -> list[str]:

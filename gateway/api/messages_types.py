@@ -17,6 +17,7 @@ class ToolSpec(Struct):
     input_schema: dict[str, Any] | None = None
     strict: bool | None = None
     defer_loading: bool | None = None
+    eager_input_streaming: bool | None = None
 
 
 class ToolChange(Struct):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
@@ -28,15 +30,31 @@ from gateway.api.responses_types import ResponsesRequest
 from gateway.api.service import Asked, Incoming, Service
 from gateway.errors import invalid
 from gateway.store.responses import ResponseStore, Stored
+from renderers.conversation import ConversationError
+
+# Renderers name a field as Chat does.
+_PARAMS: dict[str | None, str] = {
+    "messages": "input",
+    "reasoning_effort": "reasoning.effort",
+    "response_format": "text.format",
+}
 
 
-async def _decode(store: ResponseStore | None, incoming: Incoming) -> Asked:
+@contextmanager
+def _own_params() -> Iterator[None]:
+    try:
+        yield
+    except ConversationError as error:
+        raise invalid(str(error), _PARAMS.get(error.param, error.param)) from None
+
+
+async def _decode(store: ResponseStore | None, incoming: Incoming, saves: bool) -> Asked:
     def read() -> Asked | tuple[ResponsesRequest, list[str]]:
         request = decode(incoming.body, ResponsesRequest)
         references = [item.id or "" for item in request.items() if item.kind == "item_reference"]
         if references or request.previous_response_id:
             return request, references
-        return _asked(store, incoming, request)  # Most need no second trip to a thread.
+        return _asked(store, incoming, request, saves)  # Most need no second trip to a thread.
 
     first = await prepare(read, incoming.heavy)
     if isinstance(first, Asked):
@@ -44,12 +62,12 @@ async def _decode(store: ResponseStore | None, incoming: Incoming) -> Asked:
     request, references = first
     name = request.previous_response_id
     previous = await load_previous(store, incoming.owner, name) if name else None
-    referred = await load_referred(store, incoming.owner, references)
+    referred = await load_referred(store, incoming.owner, references, incoming.max_body_mb)
     incoming.heavy = True
 
     def read_the_rest() -> Asked:
         request.input = resolved(request.items(), referred)
-        return _asked(store, incoming, request, previous)
+        return _asked(store, incoming, request, saves, previous)
 
     return await prepare(read_the_rest, incoming.heavy)
 
@@ -58,6 +76,7 @@ def _asked(
     store: ResponseStore | None,
     incoming: Incoming,
     request: ResponsesRequest,
+    saves: bool,
     previous: Stored | None = None,
 ) -> Asked:
     if request.store and store is None:
@@ -65,8 +84,8 @@ def _asked(
     earlier = [*history_of(previous), *output_of(previous)] if previous else []
     toolbox, save = Toolbox(), None
     options, conversation = options_of(request), conversation_of(request, earlier, toolbox)
-    if store and request.store is not False:
-        history = to_store(incoming.owner, [*earlier, *request.items()])
+    if saves and store and request.store is not False:
+        history = to_store(incoming.owner, [*earlier, *request.items()], incoming.max_body_mb)
         save = partial(store.save, incoming.owner, history=history)
     return Asked(
         model=request.model,
@@ -76,11 +95,11 @@ def _asked(
         store=request.store,
         conversation_key=request.prompt_cache_key,
         encoder=partial(ResponsesEncoder, request, toolbox, incoming.user_agent, save),
+        as_given=toolbox.as_given,
     )
 
 
 def add_routes(router: APIRouter, service: Service, store: ResponseStore | None) -> None:
-    decoder = partial(_decode, store)
     described = documented(ResponsesRequest, {"input": "Hello"})
 
     async def load(http: Request, name: str, with_history: bool) -> Stored:
@@ -91,12 +110,14 @@ def add_routes(router: APIRouter, service: Service, store: ResponseStore | None)
     @router.post("/v1/responses", openapi_extra=described)
     async def create_response(http: Request) -> Response:
         """OpenAI's Responses."""
-        return await service.reply(http, decoder)
+        with _own_params():
+            return await service.reply(http, partial(_decode, store, saves=True))
 
     @router.post("/v1/responses/input_tokens", openapi_extra=described)
     async def count_input_tokens(http: Request) -> Response:
         """The length of a request's prompt. It needs no worker."""
-        count = await service.count(http, decoder)
+        with _own_params():
+            count = await service.count(http, partial(_decode, store, saves=False))
         return json_response({"object": "response.input_tokens", "input_tokens": count})
 
     @router.get("/v1/responses/{response_id}")

@@ -10,6 +10,7 @@ from msgspec import Raw
 from msgspec.json import encode
 
 from gateway.api.blocks import Block, Piece, Transcript
+from gateway.api.body import prepare
 from gateway.api.delivery import Encoder
 from gateway.api.free_form import unwrapped
 from gateway.api.logprobs import scored
@@ -19,7 +20,6 @@ from gateway.api.responses_types import ResponsesRequest
 from gateway.errors import GatewayError
 from gateway.model import Job
 from gateway.pipeline import Usage
-from parsers.arguments import as_json
 from parsers.events import Event, Reasoning, Text
 from renderers.conversation import Json
 
@@ -69,7 +69,8 @@ class ResponsesEncoder(Transcript, Encoder):
         self._delta = b""
 
     async def whole(self, choices: list[list[Event]], usage: Usage) -> Raw:
-        self.events(0, choices[0])
+        is_long = usage.output > (20_000 if self._job.options.top_logprobs is None else 100)
+        await prepare(lambda: self.events(0, choices[0]), is_long)
         return await self._finished(usage)
 
     def start(self) -> bytes:
@@ -121,8 +122,8 @@ class ResponsesEncoder(Transcript, Encoder):
         item = self._item(block, "completed" if block.whole else "incomplete")
         place, kind = self._place(item), item["type"]
         self._output.append(item)
-        if not block.whole and kind not in _DELTAS:
-            return b""  # Codex runs any call that is done, and cut text does not look broken.
+        if block.call and not block.whole:
+            return b""  # Codex runs any call that is done, and a cut one may not look broken.
         parts = []
         if kind == "function_call":
             done = {"name": item["name"], "arguments": item["arguments"]}
@@ -149,7 +150,8 @@ class ResponsesEncoder(Transcript, Encoder):
             kind, name, namespace = self._toolbox.target(block.call.name)
             item = {"type": _CALLS[kind], "call_id": block.call.id}
             if kind == SEARCH:
-                item |= {"execution": "client", "arguments": Raw(as_json(text) or "{}")}
+                arguments = {} if status == "in_progress" else Raw(block.as_object())
+                item |= {"execution": "client", "arguments": arguments}
             else:
                 item |= {"name": name, "namespace": namespace} if namespace else {"name": name}
                 item |= {"input": unwrapped(text)} if kind == "custom" else {"arguments": text}

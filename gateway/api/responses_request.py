@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 
 from gateway.api.free_form import free_form_call
-from gateway.api.history import History, loaded_note, unserved_part
+from gateway.api.history import History, loaded_note, texts_of, unserved_part
 from gateway.api.packed import unpacked
 from gateway.api.responses_tools import SEARCH, Toolbox, is_served, joined
 from gateway.api.responses_types import (
@@ -22,7 +23,7 @@ from gateway.api.responses_types import (
 )
 from gateway.errors import invalid
 from gateway.options import Options
-from renderers.conversation import Call, Conversation, Json, ResponseFormat, Role, Tool, ToolChoice
+from renderers.conversation import Call, Conversation, ResponseFormat, Role, Tool, ToolChoice
 
 _ROLES: dict[str | None, Role] = {"system": "system", "developer": "system", "user": "user"}
 _TEXTS = frozenset(
@@ -47,10 +48,10 @@ def conversation_of(
     request: ResponsesRequest, earlier: Sequence[Item], toolbox: Toolbox
 ) -> Conversation:
     """`earlier` is what previous_response_id stands for. `toolbox` learns of every tool."""
-    choice, named, offered = _choice(request.tool_choice or "auto")
+    choice, named, offered = _choice(request.tool_choice or "auto", toolbox)
     specs = request.tools or ()
     # With no search that the client runs, nothing would ever load a deferred tool.
-    can_search = any(spec.type == SEARCH and is_served(spec) for spec in specs)
+    can_search = offered(SEARCH) and any(s.type == SEARCH and is_served(s) for s in specs)
     history = History(
         tool
         for tool, deferred in toolbox.add(specs, "tools")
@@ -125,18 +126,13 @@ def _read(item: Item, history: History, toolbox: Toolbox, place: str) -> None:
             raise invalid(f"{place} has the type {kind!r}, which is not served.", place)
 
 
-def _texts(content: str | list[Part] | Json | None, place: str) -> list[str]:
-    if content is None or isinstance(content, str):
-        return [content] if content else []
-    if isinstance(content, dict):
-        raise invalid(f"The output of {place} must be a string or a list of parts.", place)
-    texts = []
-    for part in content:
-        if part.type not in _TEXTS:
-            raise unserved_part(part.type, place)
-        if text := part.text or part.refusal:
-            texts.append(text)
-    return texts
+def _part_texts(part: Part, place: str) -> list[str | None]:
+    if part.type not in _TEXTS:
+        raise unserved_part(part.type, place)
+    return [part.text or part.refusal]
+
+
+_texts = partial(texts_of, _part_texts)
 
 
 def _call(item: Item, place: str) -> Call:
@@ -162,15 +158,21 @@ def _tools(item: Item, toolbox: Toolbox, place: str) -> list[Tool]:
     return [tool for tool, _ in toolbox.add(specs, f"{place}.tools")]
 
 
-def _choice(sent: ToolChoice | Choice) -> tuple[ToolChoice, str, Callable[[str], bool]]:
+def _choice(
+    sent: ToolChoice | Choice, toolbox: Toolbox
+) -> tuple[ToolChoice, str, Callable[[str], bool]]:
     """The choice, the function that it names, and a test of which tools it leaves on offer."""
     if isinstance(sent, str):
         return sent, "", lambda _: True
     if sent.type == "allowed_tools":
         tools = sent.tools or ()
         names = set(map(_chosen_name, tools))
-        spaces = tuple(joined(tool.name, "") for tool in tools if tool.type == "namespace")
-        return sent.mode or "auto", "", lambda name: name in names or name.startswith(spaces)
+        spaces = {joined(tool.name, "") for tool in tools if tool.type == "namespace" and tool.name}
+
+        def is_allowed(name: str) -> bool:
+            return name in names or joined(toolbox.target(name).namespace, "") in spaces
+
+        return sent.mode or "auto", "", is_allowed
     if sent.type in ("function", "custom", SEARCH) and (name := _chosen_name(sent)):
         return "named", name, lambda _: True
     message = "Name a function, as {type: 'function', name}. Hosted tools are not served."

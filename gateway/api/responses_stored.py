@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
+from gateway.api.body import is_heavy, prepare
 from gateway.api.responses_reply import ID_DIGITS, ID_PREFIXES
 from gateway.api.responses_request import HOSTED_ITEMS
 from gateway.api.responses_types import Item, Part
@@ -44,16 +46,32 @@ async def load_previous(store: ResponseStore | None, owner: str, name: str) -> S
 
 
 async def load_referred(
-    store: ResponseStore | None, owner: str, references: Sequence[str]
-) -> list[Stored]:
+    store: ResponseStore | None, owner: str, references: Sequence[str], limit_mb: int
+) -> dict[str | None, Item]:
+    """The items that are stored, by id. Only one response is held at a time."""
     tokens = {found[1] for item_id in references if (found := _ITEM_ID.fullmatch(item_id))}
     if len(tokens) > MAX_REFERRED:
         message = f"input refers to items of over {MAX_REFERRED} responses. Send the items."
         raise invalid(message, "input")
-    if store is None:
-        return []
-    loaded = [await store.load(owner, f"resp_{token}", with_history=False) for token in tokens]
-    return [stored for stored in loaded if stored]
+    known: dict[str | None, Item] = {}
+    wanted, size = set(references), 0
+
+    def keep(stored: Stored) -> int:
+        items = {item.id: item for item in output_of(stored) if item.id in wanted}
+        known.update(items)
+        return len(msgspec.json.encode(list(items.values())))
+
+    for token in tokens:
+        if store and (stored := await store.load(owner, f"resp_{token}", with_history=False)):
+            size += await prepare(partial(keep, stored), is_heavy(stored.record))
+            _check_size(size, limit_mb)
+    return known
+
+
+def _check_size(size: int, limit_mb: int) -> None:
+    if size > limit_mb << 20:
+        message = f"The input, with the stored items that it stands for, is over {limit_mb} MB."
+        raise invalid(f"{message} Send a shorter history, or see --max-body-mb.", "input")
 
 
 def history_of(stored: Stored) -> list[Item]:
@@ -64,20 +82,23 @@ def output_of(stored: Stored) -> list[Item]:
     return msgspec.json.decode(stored.record, type=_Record).output
 
 
-def resolved(items: Sequence[Item], referred: Sequence[Stored]) -> list[Item]:
+def resolved(items: Sequence[Item], known: dict[str | None, Item]) -> list[Item]:
     # Each is used once, so that a small request cannot stand for a vast one.
-    known = {item.id: item for stored in referred for item in output_of(stored)}
     for at, item in enumerate(items := list(items)):
         if item.kind == "item_reference":
             if item.id not in known:
                 message = f"input[{at}] refers to {item.id!r}, which is repeated or not stored."
-                raise invalid(f"{message} {_GONE}", f"input[{at}]")
+                advice = "Only output items can be referred to; send an input item again."
+                raise invalid(f"{message} {_GONE} {advice}", f"input[{at}]")
             items[at] = known.pop(item.id)
     return items
 
 
-def to_store(owner: str, items: Sequence[Item]) -> Items:
-    return marked(owner, [item for item in items if item.type not in HOSTED_ITEMS])
+def to_store(owner: str, items: Sequence[Item], limit_mb: int) -> Items:
+    """No history grows past the limit, which bounds all that is ever read back."""
+    history = marked(owner, [item for item in items if item.type not in HOSTED_ITEMS])
+    _check_size(history.size, limit_mb)
+    return history
 
 
 def page_of_items(stored: Stored, query: Mapping[str, str]) -> Json:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gateway.api.free_form import free_form_tool
+from msgspec.structs import replace
+
+from gateway.api.free_form import as_given, free_form_tool
 from gateway.api.history import function_tool
 from gateway.api.responses_types import Member, ToolSpec
 from gateway.errors import invalid
-from renderers.conversation import Tool
+from renderers.conversation import Call, Tool
 
 SEARCH = "tool_search"
+MAX_NAMESPACE = 256  # Characters. The prompt repeats it for each member.
 
 
 class Target(NamedTuple):
@@ -37,12 +40,16 @@ def is_served(spec: Member) -> bool:
 class Toolbox:
     def __init__(self) -> None:
         self._targets: dict[str, Target] = {}
+        self._loosely: dict[str, set[Target]] = {}
 
     def add(self, specs: Sequence[ToolSpec], place: str) -> list[tuple[Tool, bool]]:
         """Each function in `specs`, and whether it waits for a search."""
         found = []
         for at, spec in enumerate(specs):
             namespace = spec.name if spec.type == "namespace" else None
+            if namespace and len(namespace) > MAX_NAMESPACE:
+                message = f"{place}[{at}] has a name of over {MAX_NAMESPACE} characters."
+                raise invalid(f"{message} Shorten it.", f"{place}[{at}]")
             for member in (spec.tools or ()) if namespace else (spec,):
                 if is_served(member):
                     tool = self._tool(member, namespace, f"{place}[{at}]")
@@ -53,18 +60,27 @@ class Toolbox:
         """A model may follow prose that names a member bare, or after a dot."""
         if known := self._targets.get(name):
             return known
-        fits = [t for t in self._targets.values() if name in (t.name, f"{t.namespace}.{t.name}")]
-        return fits[0] if len(fits) == 1 else Target("function", name)
+        fits = self._loosely.get(name, ())
+        return next(iter(fits)) if len(fits) == 1 else Target("function", name)
+
+    def as_given(self, made: Call, sent: Call) -> Call:
+        _, name, namespace = self.target(made.name)
+        return replace(as_given(made, sent), name=joined(namespace, name))
 
     def _tool(self, spec: Member, namespace: str | None, place: str) -> Tool:
         own_name = SEARCH if spec.type == SEARCH else spec.name
         if own_name is None:
             raise invalid(f"{place} needs a name beside its type, not inside an object.", place)
+        if spec.type == "namespace":
+            raise invalid(f"{place} has a namespace inside it. Move that to the top level.", place)
         name, target = joined(namespace, own_name), Target(spec.type, own_name, namespace)
         if self._targets.setdefault(name, target) != target:
             raise invalid(
                 f"{place} and another tool are both shown as {name!r}. Rename one.", place
             )
+        if namespace:
+            for loose in (own_name, f"{namespace}.{own_name}"):
+                self._loosely.setdefault(loose, set()).add(target)
         if spec.type == "custom":
             return free_form_tool(name, spec.description, spec.format)
         return function_tool(name, spec.description, spec.parameters, spec.strict)

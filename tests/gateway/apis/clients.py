@@ -3,16 +3,32 @@
 import json
 import re
 
+import pytest
 from anthropic.types import Message, RawMessageStreamEvent
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from tests.support.vocabulary import call
+
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 RUN = {"type": "function", "name": "run", "parameters": SCHEMA}
+UNUSABLE = [
+    r'{"city":"a\d"}',
+    '{"city":"a",}',
+    "[1]",
+    '{"n":1e999}',
+    r'{"city":"\ud83d"}',
+    pytest.param('{"a":' * 300 + "1" + "}" * 300, id="deep"),
+]
 
 _RESPONSE_EVENT = TypeAdapter(ResponseStreamEvent)
 _MESSAGE_EVENT = TypeAdapter(RawMessageStreamEvent)
+
+
+def raw_call(name, arguments):
+    """A call whose arguments the model wrote as JSON, well or badly."""
+    return call(name, f'⟨json type="object"⟩{arguments}⟨/json⟩')
 
 
 def named_events(text):
@@ -80,7 +96,7 @@ def fold_message(text):
     assert not is_open
     for block in content:
         written = block.pop("partial_json", None)
-        if written and last["delta"]["stop_reason"] != "max_tokens":
+        if written:
             block["input"] = json.loads(written)
     return first["message"] | last["delta"] | {"content": content, "usage": last["usage"]}
 

@@ -1,8 +1,18 @@
 """The Messages API."""
 
+import anthropic
 import pytest
 
-from tests.gateway.apis.clients import MESSAGES, SCHEMA, follows, message, message_events, post
+from tests.gateway.apis.clients import (
+    MESSAGES,
+    SCHEMA,
+    UNUSABLE,
+    follows,
+    message,
+    message_events,
+    post,
+    raw_call,
+)
 from tests.support.vocabulary import answer, argument, call
 from tests.support.worker import ScriptedWorker
 
@@ -54,10 +64,47 @@ async def test_a_stop_sequence_is_named(gateway):
     assert (reply["content"][0]["thinking"], reply["content"][1]) == ("2+2=4", text("x "))
 
 
-async def test_a_cut_call_has_no_input_to_run(gateway):
-    gateway.says(CUT, finish="length")
+async def test_the_sdk_reads_a_cut_call_and_finds_none_of_its_arguments_to_run(gateway):
+    gateway.says(CUT.replace("⟨argument", argument("path", "/") + "⟨argument"), finish="length")
     reply = await message(gateway, tools=[RUN])
-    assert (reply["stop_reason"], reply["content"][-1]["input"]) == ("max_tokens", {})
+    async with (
+        anthropic.AsyncAnthropic(base_url=gateway.url, api_key="x") as client,
+        client.messages.stream(model="m", max_tokens=99, messages=[HI], tools=[RUN]) as stream,
+    ):
+        final = await stream.get_final_message()
+    assert reply["stop_reason"] == final.stop_reason == "max_tokens"
+    kept = {"arguments": '{"path":"/","city":"Os'}
+    assert reply["content"][-1]["input"] == final.content[-1].input == kept
+
+
+@pytest.mark.parametrize("arguments", UNUSABLE)
+async def test_unusable_arguments_are_kept_as_text_and_replay_as_generated(gateway, arguments):
+    script = gateway.says(answer(calls=raw_call("run", arguments)))
+    use = (await message(gateway, tools=[RUN]))["content"][-1]
+    assert use["input"] == {"arguments": arguments}
+    turn = {"role": "assistant", "content": [text("Hi"), use]}
+    prompt = gateway.worker.prompt
+    await message(gateway, tools=[RUN], messages=[HI, turn, user(result(use))])
+    thought = script.ids[:3]  # The client dropped it.
+    assert gateway.worker.prompt[: len(prompt) + 3] == prompt + thought
+
+
+async def test_a_tool_may_ask_for_its_arguments_as_they_come(gateway):
+    gateway.says(CUT, finish="length")
+    tools = [RUN | {"eager_input_streaming": True}]
+    stream = await post(gateway, MESSAGES, messages=[HI], tools=tools, stream=True)
+    pieces = [event.get("delta", {}).get("partial_json") for event in message_events(stream.text)]
+    assert "".join(filter(None, pieces)) == '{"city":"Os'
+
+
+async def test_a_tool_that_is_defined_anew_replaces_the_old(gateway):
+    changes = [
+        {"type": "tool_removal", "tool": {"name": "run"}},
+        {"type": "tool_addition", "tool": {"definition": RUN | {"description": "Fresh"}}},
+    ]
+    messages = [HI, {"role": "system", "content": changes}]
+    await message(gateway, tools=[RUN | {"description": "Stale"}], messages=messages)
+    assert gateway.prompt.count("Fresh") == 1 and "Stale" not in gateway.prompt
 
 
 async def test_a_broken_stream_leaves_its_call_open(gateway):

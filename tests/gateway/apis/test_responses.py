@@ -6,9 +6,11 @@ from tests.gateway.apis.clients import (
     RESPONSES,
     RUN,
     SCHEMA,
+    UNUSABLE,
     follows,
     named_events,
     post,
+    raw_call,
     respond,
     response_events,
 )
@@ -118,8 +120,8 @@ async def test_reasoning_is_read_from_content_then_our_blob_then_the_summary(gat
         assert f"⟨think⟩{shown}⟨/think⟩" in gateway.prompt
 
 
-@pytest.mark.parametrize(("tool", "is_done"), [(RUN, True), (PATCH, False), (SEARCH, False)])
-async def test_a_cut_call_is_incomplete_and_cannot_be_run(gateway, tool, is_done):
+@pytest.mark.parametrize("tool", [RUN, PATCH, SEARCH])
+async def test_a_cut_call_is_incomplete_and_cannot_be_run(gateway, tool):
     name = tool.get("name", "tool_search")
     cut = f'Hm⟨/think⟩⟨tools⟩⟨call tool="{name}"⟩⟨argument key="input" type="string"⟩rm a'
     gateway.says(cut, finish="length")
@@ -127,8 +129,8 @@ async def test_a_cut_call_is_incomplete_and_cannot_be_run(gateway, tool, is_done
     assert response["incomplete_details"] == {"reason": "max_output_tokens"}
     assert [item["status"] for item in response["output"]] == ["completed", "incomplete"]
     stream = await post(gateway, RESPONSES, input="Hi", tools=[tool], stream=True)
-    assert (response_events(stream.text)[-2]["type"] == "response.output_item.done") == is_done
-    assert not is_done or response["output"][1]["arguments"] == '{"input":"rm a'
+    assert not response_events(stream.text)[-2]["type"].endswith(".done")
+    assert tool is not RUN or response["output"][1]["arguments"] == '{"input":"rm a'
 
 
 async def test_logprobs_cover_the_text(gateway):
@@ -170,6 +172,8 @@ async def test_an_overflow_is_a_400_except_for_a_streaming_codex(start):
         ({"tools": [SPACE, RUN | {"name": "crm__run"}]}, "both shown as 'crm__run'"),
         ({"tool_choice": {"type": "web_search"}}, "Hosted tools"),
         ({"text": {"format": {"type": "json_schema"}}}, "needs a name and a schema"),
+        ({"tools": [SPACE | {"tools": [SPACE]}]}, "tools[0] has a namespace inside"),
+        ({"tools": [SPACE | {"name": "n" * 257}]}, "over 256 characters"),
         ({"background": True}, "background is not supported"),
         ({"conversation": "conv_1"}, "Use previous_response_id"),
     ],
@@ -177,3 +181,55 @@ async def test_an_overflow_is_a_400_except_for_a_streaming_codex(start):
 async def test_a_mistake_gets_a_400_that_names_it(gateway, body, words):
     response = await post(gateway, RESPONSES, 400, **{"input": "Hi", "stream": True} | body)
     assert words in response.json()["error"]["message"]
+
+
+async def test_an_unknown_effort_is_reported_under_its_own_name(gateway):
+    response = await post(gateway, RESPONSES, 400, input="Hi", reasoning={"effort": "vast"})
+    assert response.json()["error"]["param"] == "reasoning.effort"
+
+
+async def test_allowed_tools_takes_whole_namespaces_and_deferred_functions(gateway):
+    allowed = [{"type": "function", "name": "run"}, {"type": "namespace", "name": "crm"}]
+    tools = [SEARCH, RUN | {"defer_loading": True}, SPACE, RUN | {"name": "crm__other"}]
+    choice = {"type": "allowed_tools", "mode": "required", "tools": allowed}
+    await respond(gateway, tools=tools, tool_choice=choice)
+    names = ("run", "crm__run", "crm__other", "tool_search")
+    assert [f'"name":"{name}"' in gateway.prompt for name in names] == [1, 1, 0, 0]
+
+
+async def test_a_tool_that_is_defined_anew_replaces_the_old(gateway):
+    old, new = (
+        {"type": "additional_tools", "tools": [RUN | {"description": words}]}
+        for words in ("Stale", "Fresh")
+    )
+    await respond(gateway, input=[HI, old, HI, new, HI])
+    assert gateway.prompt.count("Fresh") == 1 and "Stale" not in gateway.prompt
+
+
+@pytest.mark.parametrize("arguments", [*UNUSABLE, '{"city":\r\n ["a"]}'])
+async def test_any_search_call_fits_its_event_and_can_be_continued(gateway, arguments):
+    gateway.says(answer(calls=raw_call("tool_search", arguments)))
+    response = await respond(gateway, tools=[SEARCH], store=True)
+    made = response["output"][-1]
+    assert made["arguments"] == ({"city": ["a"]} if "\n" in arguments else {"arguments": arguments})
+    found = result(made, type="tool_search_output", tools=[])
+    await post(gateway, RESPONSES, input=[found], previous_response_id=response["id"])
+
+
+@pytest.mark.parametrize(
+    ("made", "edit", "is_restored"),
+    [
+        (call("run"), {}, True),
+        (call("crm.run"), {}, True),
+        (call("run"), {"namespace": "other"}, False),
+        (call("patch", argument("diff", "x")), {}, True),
+        (call("crm__patch", argument("input", "x") + argument("cwd", "/")), {}, True),
+        (call("crm__patch", argument("diff", "x")), {"input": "y"}, False),
+    ],
+)
+async def test_our_own_rewriting_of_a_call_is_no_edit(gateway, made, edit, is_restored):
+    script = gateway.says(answer(calls=made))
+    *_, said, item = (await respond(gateway, tools=[SPACE], store=True))["output"]
+    prompt = gateway.worker.prompt
+    await post(gateway, RESPONSES, tools=[SPACE], input=[HI, said, item | edit, result(item)])
+    assert follows(gateway, prompt, script) == is_restored

@@ -16,8 +16,10 @@ from openai.types.responses import ResponseItemList
 
 from gateway.errors import SetupError
 from gateway.settings import Settings
-from gateway.store.items import marked
+from gateway.store.items import SEGMENT_BYTES, marked
 from gateway.store.places import response_store
+from gateway.store.sqlite import SqliteStore
+from gateway.store.valkey import ValkeyStore
 from tests.gateway.apis.clients import RESPONSES, follows, post, response_events
 from tests.support.gateway import HI, Gateway, until
 from tests.support.vocabulary import answer
@@ -228,3 +230,81 @@ def test_a_mistake_in_the_url_stops_start_up_and_shows_no_password(url):
     with pytest.raises(SetupError, match="--store") as raised:
         response_store(Settings(model="m", store=url))
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "values", [(1, 1.0, True), ({"a": 1, "b": 2}, {"b": 2, "a": 1}), (2**70, 2.0**70)]
+)
+def test_values_that_python_calls_equal_have_their_own_marks(values):
+    assert len({marked("", [{"n": value}, "last"]).tip for value in values}) == len(values)
+
+
+async def test_branches_and_changing_endings_share_what_came_before(start, store, contents):
+    gateway, filler = await start(store=store), " x" * (SEGMENT_BYTES // 2)
+    gateway.says(answer(f"Reply{filler}"), sizes=[9999])
+    root, items = await create(gateway), []
+    gateway.says(answer())
+    for turn in range(5):
+        await create(gateway, f"Branch {turn}", root)
+        items.append({"role": "user", "content": f"Question{filler}"})
+        await create(gateway, [*items, {"role": "user", "content": f"It is {turn} o'clock."}])
+    held = await contents()
+    assert (held.count("Reply"), held.count("Question")) == (2, 5)  # The root's record has one.
+
+
+async def test_stored_items_count_toward_the_body_limit(start):
+    gateway = await start(max_body_mb=1)
+    bulk = [{"type": "reasoning", "encrypted_content": "A" * 600_000}, *HI]
+    first = await create(gateway, bulk)
+    gateway.says(answer("x " * 20_000), sizes=[99_999])
+    said = [{"id": (await create(gateway))["output"][-1]["id"]} for _ in range(27)]
+    for body in (
+        {"input": bulk, "previous_response_id": first["id"]},
+        {"input": said, "store": False},
+    ):
+        assert "--max-body-mb" in (await post(gateway, RESPONSES, 400, **body)).text
+
+
+async def test_a_reference_to_an_input_item_is_explained(gateway):
+    listed = (await gateway.http.get(url(await create(gateway), "/input_items"))).json()
+    refused = await post(gateway, RESPONSES, 400, input=[{"id": listed["first_id"]}])
+    assert "Only output items" in refused.text
+
+
+async def test_a_new_file_is_waited_for_while_another_process_sets_it_up(tmp_path):
+    store = SqliteStore(file := tmp_path / "new.db", 60)
+    with closing(sqlite3.connect(file, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.2, other.commit)
+        async with store.opened():
+            await store.save("", "one", b"{}", marked("", ["Hi"]))
+            assert (await store.load("", "one", True)).history() == b'["Hi"]'
+
+
+async def test_deleting_does_not_wait_for_a_reader_and_the_text_goes_later(tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.store.sqlite.BUSY_SECONDS", 30)
+    monkeypatch.setattr("gateway.store.sqlite.SWEEP_SECONDS", 0.01)
+    store = SqliteStore(file := tmp_path / "read.db", 60)
+    async with store.opened():
+        await store.save("", "one", b"{}", marked("", ["A secret"]))
+        with closing(sqlite3.connect(file, isolation_level=None)) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT * FROM responses").fetchall()
+            assert await asyncio.wait_for(store.delete("", "one"), 20)
+        await until(lambda: not any(b"A secret" in p.read_bytes() for p in tmp_path.glob("read.*")))
+
+
+async def test_a_save_leaves_older_segments_alone_and_a_delete_shortens_their_life(valkey):
+    brief, lasting = ValkeyStore(valkey.url, 1e6), ValkeyStore(valkey.url, 1e8)
+    values = ["x" * SEGMENT_BYTES] * 200
+    root = f"xtml:segment:{marked('', values).marks[0]}"
+    async with brief.opened(), lasting.opened():
+        await brief.save("", "first", b"{}", marked("", values))
+        await lasting.save("", "second", b"{}", marked("", [*values, "a"]))
+        await valkey.client.config_resetstat()
+        await lasting.save("", "third", b"{}", marked("", [*values, "a", "b"]))
+        assert (await valkey.client.info("stats"))["total_commands_processed"] < 50
+        await lasting.delete("", "third")
+        assert await valkey.client.ttl(root) > 0.99e8
+        await lasting.delete("", "second")
+        assert 0.99e6 < await valkey.client.ttl(root) <= 1.01e6

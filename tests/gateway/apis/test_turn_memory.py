@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from gateway.store.turns import TurnMemory
+from gateway.api.free_form import as_given
+from gateway.store.turns import MAX_RESTORED, TurnMemory, restored
 from gateway.store.valkey import ValkeyStore
 from renderers.conversation import Call, Message
 from tests.gateway.apis.clients import follows
@@ -108,7 +109,7 @@ async def test_the_oldest_turns_make_room_and_lookups_are_counted(valkey):
             await local.remember("", made)
             await writer.remember("", made)
         for memory in (local, reader):
-            assert list(await memory.recall("", turns)) == [7, 8, 9]
+            assert sorted(await memory.recall("", turns)) == [7, 8, 9]
             assert (memory.hits, memory.misses) == (3, 7)
 
 
@@ -119,3 +120,34 @@ async def test_turns_expire(valkey):
         await memory.remember("", turn(1))
         await asyncio.sleep(0.05)
         assert not await memory.recall("", [turn(1)]) and not await valkey.client.keys()
+
+
+async def test_a_turn_is_restored_once_and_the_newest_fill_the_allowance(valkey):
+    store, turns = ValkeyStore(valkey.url, 60), [turn(n, MAX_RESTORED // 3) for n in range(4)]
+    async with store.opened():
+        writer, reader = (TurnMemory(1 << 30, 60, store) for _ in range(2))
+        for made in turns:
+            await writer.remember("", made)
+        for memory in (writer, reader):
+            assert sorted(await memory.recall("", turns)) == [2, 3]
+            assert list(await memory.recall("", [turns[0]] * 9)) == [0]
+
+
+async def test_an_unreadable_turn_is_a_miss(valkey):
+    store = ValkeyStore(valkey.url, 60)
+    async with store.opened():
+        await store.remember(":call_1", b'{"text": 1}', 60, 1 << 20)
+        await TurnMemory(1 << 20, 60, store).remember("", turn(2))
+        memory = TurnMemory(1 << 20, 60, store)
+        assert list(await memory.recall("", [turn(2), turn(0), turn(1)])) == [0]
+        assert memory.misses == 2
+
+
+@pytest.mark.parametrize(
+    ("written", "returned", "is_same"),
+    [("1e23", 10**23, True), (10**23, 1e23, True), (2**53 + 1, float(2**53), False)],
+)
+def test_a_number_is_the_same_in_any_spelling(written, returned, is_same):
+    made = Message("assistant", reasoning="Hm", calls=[Call("1", "run", f'{{"n":{written}}}')])
+    sent = Message("assistant", calls=[Call("1", "run", {"n": returned})])
+    assert restored([sent], {0: made}, as_given) == [made if is_same else sent]

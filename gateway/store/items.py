@@ -44,6 +44,7 @@ class Items(NamedTuple):
 
 
 class _Known(NamedTuple):
+    length: int  # Of the values' image.
     fingerprint: int
     marks: list[str]
     size: int
@@ -57,12 +58,12 @@ _lock = threading.Lock()
 def marked(owner: str, values: list[object]) -> Items:
     """Hashes only what a conversation has added since its last turn. It is safe on any thread."""
     marks: list[str] = []
-    added, size = [], 0
+    added, size, image = [], 0, _image(values)
     for end in range(len(values), 0, -1):
         data = encode(values[end - 1])
         with _lock:  # A conversation moves on, so its old entry is of no more use.
             found = _recent.pop((owner, end, hash(data)), None)
-        if found and found.fingerprint == _fingerprint(values[:end]):
+        if found and found.fingerprint == xxh3_128_intdigest(image[: found.length], _SEED):
             marks, size = found.marks[:], found.size
             break
         added.append(data)
@@ -72,16 +73,16 @@ def marked(owner: str, values: list[object]) -> Items:
         size += len(data)
     if 0 < len(values) < CACHE_MARKS // 2:
         key = owner, len(values), hash(encode(values[-1]))
-        known = _Known(_fingerprint(values), marks, size)
+        known = _Known(len(image), xxh3_128_intdigest(image, _SEED), marks, size)
         with _lock:
             _recent[key] = known
     return Items(values, marks, size)
 
 
-def _fingerprint(values: list[object]) -> int:
-    """Far cheaper than marks. Unlike ==, it tells 1 from 1.0 and true, and sees keys' order."""
+def _image(values: list[object]) -> memoryview:
+    """The values end to end. Unlike ==, it tells 1 from 1.0 and true, and sees keys' order."""
     try:
-        data = msgpack.encode(values)
-    except OverflowError:  # MessagePack has no integers beyond 64 bits.
-        data = encode(values)
-    return xxh3_128_intdigest(data, _SEED)
+        data = msgpack.encode(values)  # Several times faster than JSON, as it escapes nothing.
+    except OverflowError:  # It has no integers beyond 64 bits.
+        return memoryview(encode(values))[:-1]
+    return memoryview(data)[len(msgpack.encode([None] * len(values))) - len(values) :]

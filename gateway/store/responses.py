@@ -29,7 +29,8 @@ class Stored(NamedTuple):
     segments: Sequence[bytes]  # Oldest first.
 
     def history(self) -> bytes:
-        return b"[%b]" % b",".join(self.segments)
+        pieces = [piece for segment in self.segments for piece in (b",", segment)]
+        return b"".join([b"[", *pieces[1:], b"]"])  # In one copy, as it may be large.
 
 
 def check_format(found: int) -> None:

@@ -256,8 +256,8 @@ async def test_stored_items_count_toward_the_body_limit(start):
     gateway = await start(max_body_mb=1)
     bulk = [{"type": "reasoning", "encrypted_content": "A" * 600_000}, *HI]
     first = await create(gateway, bulk)
-    gateway.says(answer("x " * 20_000), sizes=[99_999])
-    said = [{"id": (await create(gateway))["output"][-1]["id"]} for _ in range(27)]
+    gateway.says(answer(" ".join(map(str, range(9000)))), sizes=[99_999])
+    said = [{"id": (await create(gateway))["output"][-1]["id"]} for _ in range(25)]
     for body in (
         {"input": bulk, "previous_response_id": first["id"]},
         {"input": said, "store": False},

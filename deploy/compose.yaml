@@ -35,7 +35,7 @@ services:
 
   valkey:
     image: valkey/valkey:9.1
-    command: valkey-server --appendonly yes --maxmemory 1gb --maxmemory-policy volatile-lru
+    command: valkey-server --appendonly yes --maxmemory 1gb --maxmemory-policy noeviction
     volumes: ["valkey:/data"]
     restart: unless-stopped
 

@@ -190,5 +190,5 @@ async def _within(seconds: float) -> AsyncIterator[None]:
         async with asyncio.timeout(seconds):
             yield
     except (RedisError, OSError) as error:
-        log.error("The store failed: %s. See --store.", str(error) or f"no answer in {seconds} s")
+        log.error("The store (--store) failed: %s", str(error) or f"no answer in {seconds} s")
         raise StoreError from None

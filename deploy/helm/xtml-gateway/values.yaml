@@ -42,7 +42,7 @@ valkey:
   enabled: true # With neither this nor your own, one replica keeps SQLite until its pod is replaced.
   image: valkey/valkey:9.1
   existingSecret: "" # A Secret whose `password` is letters and digits. Default: a random one.
-  maxMemory: 1gb # Beyond this, the least recently used entries go.
+  maxMemory: 1gb # When it is full, requests that store get a 503. Nothing is evicted.
   storage: 8Gi
   storageClassName: ""
   resources:

@@ -59,7 +59,7 @@ spec:
             - --maxmemory
             - {{ quote .Values.valkey.maxMemory }}
             - --maxmemory-policy
-            - volatile-lru
+            - noeviction
           env:
             - {{- include "xtml.valkeyPassword" . | nindent 14 }}
           ports:

@@ -54,8 +54,13 @@ def cli() -> None:
     """An OpenAI-compatible gateway that speaks token ids to inference workers."""
 
 
+config_option = click.option(
+    "--config", "path", envvar="XTML_CONFIG", help="A YAML file of options and models."
+)
+
+
 @cli.command()
-@click.option("--config", "path", envvar="XTML_CONFIG", help="A YAML file of options and models.")
+@config_option
 @options(Settings)
 def serve(path: str | None, **given: Any) -> None:
     """Serve models in front of their workers."""
@@ -63,6 +68,22 @@ def serve(path: str | None, **given: Any) -> None:
     from gateway import server
 
     server.serve(settings, pools)
+
+
+@cli.command()
+@config_option
+@options(Settings)
+def check(path: str | None, **given: Any) -> None:
+    """Probe the workers that `serve` would use. The status is 1 if any has a problem."""
+    settings, pools = config.load(given, path)
+    import asyncio
+
+    from gateway.check import check
+
+    report, problems = asyncio.run(check(settings, pools))
+    click.echo(report)
+    if problems:
+        sys.exit(1)
 
 
 @cli.command()

@@ -62,6 +62,7 @@ class ScriptedWorker:
         self.requests, self.aborted = [], []
         self.headers = []  # Those of each of `requests`.
         self.active = 0
+        self.more_routes = []
         self.drop_next = 0  # Close this many connections without a byte, as a stale socket does.
 
     @property
@@ -114,6 +115,7 @@ class ScriptedWorker:
         if self.engine == "vllm":
             app.router.add_post("/inference/v1/generate", self._generate)
             app.router.add_post("/inference/v1/abort_requests", self._abort)
+        app.add_routes(self.more_routes)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", port, backlog=4096, ssl_context=tls).start()

@@ -1,0 +1,72 @@
+"""What to tell an operator, in the terms of each engine's own options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gateway.engines.engine import Engine
+from gateway.engines.sglang import Sglang
+from gateway.engines.tensorrt_llm import TensorRtLlm
+from gateway.engines.vllm import Vllm, VllmCompletions
+from renderers.conversation import Json
+
+
+class Advice(NamedTuple):
+    name: str
+    model: str
+    grammar: str
+    cache: str
+    abort: str = "Point --backend at the engine itself, not at a proxy that keeps it connected."
+    about_path: str = "/version"
+    hint: Callable[[Json], str] = lambda _: ""  # From that page: what works, but could be better.
+    aborts_by_id: bool = True
+    defers_grammars: bool = False
+
+
+_VLLM = Advice(
+    name="vLLM",
+    model="the worker's --model and --tokenizer",
+    grammar="Start it without --tokens-only and --skip-tokenizer-init, and leave "
+    "--structured-outputs-config.backend at auto or xgrammar.",
+    cache="Start it with --enable-prompt-tokens-details, and without --no-enable-prefix-caching.",
+)
+_WHEN_DEFERRED = (
+    "Start it without --reasoning-parser, or with --enable-scale-out on vLLM 0.32 or later."
+)
+_BY_ENGINE: dict[type[Engine], Advice] = {
+    Vllm: _VLLM,
+    VllmCompletions: _VLLM._replace(
+        hint=lambda _: (
+            "Its generate route is off, so it echoes each prompt back and takes no "
+            "abort by id. Start it with --enable-scale-out."
+        ),
+        aborts_by_id=False,
+    ),
+    Sglang: Advice(
+        name="SGLang",
+        model="the worker's --model-path and --tokenizer-path",
+        grammar="Start it with --grammar-backend xgrammar, and without --skip-tokenizer-init.",
+        cache="Start it without --disable-radix-cache.",
+        about_path="/server_info",
+        hint=lambda about: (
+            ""
+            if about.get("incremental_streaming_output")
+            else "Each event repeats the whole reply. Start it with --incremental-streaming-output."
+        ),
+    ),
+    TensorRtLlm: Advice(
+        name="TensorRT-LLM",
+        model="the one that trtllm-serve was given",
+        grammar="It needs guided_decoding_backend: xgrammar, with xgrammar 0.2.8 or later.",
+        cache="Start it with kv_cache_config.enable_block_reuse: true.",
+        aborts_by_id=False,
+    ),
+}
+
+
+def advice_for(engine: Engine) -> Advice:
+    advice = _BY_ENGINE[type(engine)]
+    if isinstance(engine, Vllm) and engine.defers_grammars:
+        return advice._replace(grammar=_WHEN_DEFERRED, defers_grammars=True)
+    return advice

@@ -1,0 +1,238 @@
+"""Tries a worker out, and names the engine's flag for whatever is amiss."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import httpx
+import msgspec
+
+from gateway.engines.advice import advice_for
+from gateway.engines.engine import Attempt, Engine, TokenStream
+from gateway.engines.structural_tag import Tags
+from gateway.errors import GatewayError, WorkerError
+from gateway.options import Options
+from parsers.grammar import Constant, FreeText, Grammar, Node, Token, series
+from renderers.conversation import Channel
+from renderers.prompt import Prompt
+from renderers.tokenizer import Tokenizer
+
+PROBE_SECONDS = 120  # A busy worker queues our requests like any others.
+ABORT_SECONDS = 3.0
+_SAMPLED_IDS = 200
+_CACHED_PROMPT = 4200  # Only whole blocks are cached, and hybrid models have very long ones.
+_ENDLESS = 16_000
+_ANY_MODELS_IDS = range(40, 90)
+_SENTENCE = "The weather in the city is different from the information 北京天气"
+
+
+class Finding(NamedTuple):
+    result: str  # A word or two, for a table.
+    remark: str = ""
+    is_problem: bool = False
+
+
+class Diagnosis:
+    """Until the vocabulary is known to match, it sends only ids that any model has."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        tokenizer: Tokenizer,
+        alphabet: tuple[Token | FreeText, ...],
+        cache_salt: str | None,
+    ) -> None:
+        self._engine, self._advice = engine, advice_for(engine)
+        self._tokenizer, self._alphabet, self._salt = tokenizer, alphabet, cache_salt
+        self._matches = False
+
+    async def findings(self) -> dict[str, Finding]:
+        probes = {
+            "engine": self._release,
+            "window": self._window,
+            "vocabulary": self._vocabulary,
+            "grammar": self._grammar,
+            "cached tokens": self._cached_tokens,
+            "abort": self._abort,
+        }
+        return {topic: await _tried(probe) for topic, probe in probes.items()}
+
+    async def _release(self) -> Finding:
+        about = _object_in(await self._engine.connection.control.get(self._advice.about_path))
+        name = f"{self._advice.name} {about.get('version') or '(no version)'}"
+        return Finding(name, self._advice.hint(about))
+
+    async def _window(self) -> Finding:
+        if window := self._engine.window:
+            return Finding(str(window))
+        return Finding("unknown", "The worker does not state it, so the model's is used.")
+
+    async def _vocabulary(self) -> Finding:
+        if await self._text_of([_ANY_MODELS_IDS[0]]) is None:
+            return await self._vocabulary_by_grammar()
+        ids = _telling_ids(self._tokenizer)
+        if not await self._reads_alike(ids):
+            for token in ids:
+                if not await self._reads_alike([token]):
+                    theirs, ours = await self._text_of([token]), self._tokenizer.decode([token])
+                    return self._differs(
+                        f"Id {token} is {ours!r} here, and {theirs or ''!r} there."
+                    )
+        self._matches = True
+        return Finding("matches")
+
+    async def _vocabulary_by_grammar(self) -> Finding:
+        """Have the worker spell a sentence, and read its ids with our vocabulary."""
+        unknown = Finding("unknown", "The worker neither decodes ids nor spells a text on demand.")
+        try:
+            if not await self._is_forced():
+                return unknown
+        except GatewayError:  # The grammar's own probe reports it.
+            return unknown
+        ids = await self._forced(Constant(_SENTENCE), len(_SENTENCE.encode()))
+        if not (read := self._tokenizer.decode(ids)).startswith(_SENTENCE):
+            return self._differs(f"Its ids for {_SENTENCE!r} read here as {read[:80]!r}.")
+        if len(ids) == len(_SENTENCE.encode()):  # Many vocabularies number single bytes alike.
+            return unknown
+        self._matches = True
+        return Finding("matches")
+
+    def _differs(self, evidence: str) -> Finding:
+        fix = f"Give the gateway's --model the same model as {self._advice.model}."
+        return Finding("differs", f"{evidence} {fix}", True)
+
+    async def _reads_alike(self, ids: list[int]) -> bool:
+        """Some tokenizers put spaces around control tokens, so whitespace does not count."""
+        theirs, ours = await self._text_of(ids) or "", self._tokenizer.decode(ids)
+        return "".join(theirs.split()) == "".join(ours.split())
+
+    async def _text_of(self, ids: list[int]) -> str | None:
+        body = {"tokens": ids, "skip_special_tokens": False}
+        found = _object_in(await self._engine.connection.control.post("/detokenize", json=body))
+        text = found.get("prompt", found.get("text"))  # vLLM's name, and SGLang's.
+        return text if isinstance(text, str) else None
+
+    async def _grammar(self) -> Finding:
+        fix = self._advice.grammar
+        if self._advice.defers_grammars:
+            return Finding("deferred", f"The worker holds it back until thinking ends. {fix}", True)
+        markers = [node for node in self._alphabet if isinstance(node, Token) and self._matches]
+        try:
+            if await self._is_forced(*markers[:1]):
+                return Finding("enforced")
+        except GatewayError as error:
+            if error.status != 400:
+                raise
+            return Finding("refused", f"{str(error).rstrip('.')}. {fix}", True)
+        return Finding("ignored", f"The worker generates as if it had none. {fix}", True)
+
+    async def _is_forced(self, *markers: Token) -> bool:
+        """Greedy replies to one prompt begin alike, unless their grammars make them differ."""
+        wanted = [marker.id for marker in markers]
+        one, other = [
+            await self._forced(series(Constant(text), *markers), 1 + len(markers)) for text in "~^"
+        ]
+        return one[:1] != other[:1] and one[1:] == other[1:] == wanted
+
+    async def _forced(self, node: Node, limit: int) -> list[int]:
+        # With the model's alphabet, so that its markers keep their places in the worker's cache.
+        grammar = Grammar(None, node, self._alphabet if self._matches else ())
+        return (await self._run(self._attempt([72], limit, Tags(grammar))))[0]
+
+    async def _cached_tokens(self) -> Finding:
+        length = min(_CACHED_PROMPT, (self._engine.window or _CACHED_PROMPT) // 2)
+        ids = random.choices(_ANY_MODELS_IDS, k=length)
+        attempt = msgspec.structs.replace(self._attempt(ids, 1), cache_salt=self._salt)
+        for _ in range(3):  # A block may reach the cache a step after its request has ended.
+            if (await self._run(attempt))[1]:
+                return Finding("reported")
+        remark = f"A repeated prompt was not reported as cached. {self._advice.cache}"
+        return Finding("none", remark, True)
+
+    async def _abort(self) -> Finding:
+        engine = self._engine
+        was_idle = await self._load_becomes(lambda load: load == 0)
+        limit = min(_ENDLESS, (engine.window or _ENDLESS) - 8)
+        async with _Abortable(engine, self._attempt([72], limit, ignore_eos=True)) as stream:
+            await stream.read()
+            if self._advice.aborts_by_id and await stream.ends_when_told():
+                return Finding("by id")
+            is_seen = was_idle and not stream.finish and await self._load_becomes(bool)
+        if not is_seen:
+            return Finding("unknown", "Closing shows only in the load of a worker that is idle.")
+        if await self._load_becomes(lambda load: load == 0):
+            return Finding("by closing")
+        remark = f"The worker went on generating after its client left. {self._advice.abort}"
+        return Finding("ignored", remark, True)
+
+    async def _load_becomes(self, wanted: Callable[[int], bool]) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ABORT_SECONDS):
+                while (loads := await self._engine.loads()) is not None:
+                    if wanted(sum(loads)):
+                        return True
+                    await asyncio.sleep(0.05)
+        return False
+
+    def _attempt(
+        self, ids: list[int], limit: int, tags: Tags | None = None, ignore_eos: bool = False
+    ) -> Attempt:
+        prompt = Prompt(msgspec.json.encode(ids), len(ids), Channel.CONTENT)
+        options = Options(sampling={"temperature": 0}, ignore_eos=ignore_eos)
+        # Each rank has a cache of its own.
+        return Attempt(prompt, options, limit, (), tags=tags, rank=0)
+
+    async def _run(self, attempt: Attempt) -> tuple[list[int], int | None]:
+        """The reply, and the cached tokens of its prompt."""
+        ids: list[int] = []
+        async with self._engine.stream(attempt) as stream:
+            while not stream.finish:
+                ids += await stream.read()
+            await stream.settle()
+        return ids, stream.cached_tokens
+
+
+class _Abortable(TokenStream):
+    async def ends_when_told(self) -> bool:
+        """With the connection still open, so that nothing else can have stopped the reply."""
+        self._abort()
+        try:
+            async with asyncio.timeout(ABORT_SECONDS):
+                while not self.finish:
+                    await self.read()
+        except TimeoutError:
+            return False
+        except WorkerError as error:
+            if "abort" not in str(error).lower():
+                raise
+            return True
+        return False
+
+
+async def _tried(probe: Callable[[], Awaitable[Finding]]) -> Finding:
+    try:
+        async with asyncio.timeout(PROBE_SECONDS):
+            return await probe()
+    except GatewayError as error:
+        return Finding("failed", str(error), True)
+    except (TimeoutError, httpx.HTTPError):
+        return Finding("failed", "The worker stopped answering. See its load and its log.", True)
+
+
+def _telling_ids(tokenizer: Tokenizer) -> list[int]:
+    """Words from all through the vocabulary, then the control tokens that have real names."""
+    spread = range(0, tokenizer.size, max(1, tokenizer.size // _SAMPLED_IDS))
+    # Decoders tidy punctuation, and join the halves of characters.
+    words = [token for token in spread if tokenizer.decode([token]).strip().isalnum()]
+    return words + [token for token, name in tokenizer.controls.items() if "reserved" not in name]
+
+
+def _object_in(reply: httpx.Response) -> dict[str, Any]:
+    with suppress(ValueError):
+        if reply.is_success:
+            return msgspec.json.decode(reply.content, type=dict[str, Any])
+    return {}

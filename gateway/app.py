@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from gateway.admission import Admission
-from gateway.api import chat, inspector, inspector_page, messages, models, responses
+from gateway.api import chat, completions, inspector, inspector_page, messages, models, responses
 from gateway.api.delivery import json_response
 from gateway.api.errors import error_response
 from gateway.api.guard import Guard
@@ -83,6 +83,7 @@ def create_app(
     chat.add_routes(app.router, service)
     responses.add_routes(app.router, service, store)
     messages.add_routes(app.router, service)
+    completions.add_routes(app.router, service)
     models.add_routes(app.router, catalog)
     inspector.add_routes(app.router, service)
     inspector_page.add_routes(app.router)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec.structs import replace
 
@@ -15,6 +17,7 @@ from parsers.grammar import Grammar
 from parsers.machine import OutputFormat
 from renderers.conversation import Channel, Conversation
 from renderers.prompt import Prompt, PromptEncoder
+from renderers.raw import RawRenderer
 from renderers.tokenizer import Tokenizer
 
 
@@ -27,10 +30,13 @@ class Job(msgspec.Struct, frozen=True):
     prompt: Prompt
     output: OutputFormat
     tags: Tags | None = None
+    batch: Sequence[Prompt] = ()  # All of the prompts, if there are several.
 
     @property
     def prompt_tokens(self) -> int:
         """The count that clients are told."""
+        if self.output is not self.model.output:  # Raw prompts, which no vendor's rule covers.
+            return sum(prompt.length for prompt in self.batch or [self.prompt])
         vendor = None if self.conversation.prefill else self.model.vendor
         return self.prompt.length - (vendor.uncounted_ids if vendor else 0)
 
@@ -58,6 +64,7 @@ class Model:
             self.tokenizer.size = max(self.tokenizer.size, files.size("vocab_size") or 0)
             self.encoder = PromptEncoder(self.tokenizer, settings.prompt_cache_mb << 20)
             self.renderer = self.family.renderer(files, self.encoder)
+            self.raw = RawRenderer(self.encoder)
             self.output = self.family.output(files, self.tokenizer)
             recommended = msgspec.convert(files.json("generation_config.json"), Sampling)
         except (OSError, ValueError) as error:

@@ -52,7 +52,7 @@ class Reply:
             if self._with_logprobs:
                 if self.parser.channel is not Channel.CONTENT:
                     self._unplaced.clear()
-                elif token not in self._tokenizer.controls:
+                elif not self.parser.is_markup(token):
                     self._unplaced.append(logprobs[at])
             events += self._filter(self.parser.feed((token,)))
             if len(self.ids) >= self._next_check:

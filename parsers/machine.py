@@ -52,6 +52,9 @@ class Parser(ABC):
         events.append(Finish("length" if cut else "tool_calls" if self.calls else "stop"))
         return events
 
+    def is_markup(self, token: int) -> bool:
+        return token in self._controls
+
     def in_free_text(self) -> bool:
         """Whether a grammar that starts in `channel` would fit here, if that channel is free."""
         return self.channel is not None and not self.calls

@@ -135,6 +135,15 @@ class Tokenizer:
             except UnicodeEncodeError:
                 yield self._backend.encode_ordinary(whole_characters(piece)).ids
 
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids that the tokenizer's own files put before and after any text."""
+        (inner,), whole = self.encode("a"), self._backend.encode("a", add_special_tokens=True).ids
+        return whole[: whole.index(inner)], whole[whole.index(inner) + 1 :]
+
+    def spelling(self, token: int) -> str:
+        """The vocabulary's own name for an id, such as `Ġthe`."""
+        return self.controls.get(token) or self._backend.id_to_token(token) or ""
+
     def decode(self, ids: list[int]) -> str:
         """The text of `ids`, for people to read: a control token looks like its spelling."""
         return b"".join(map(self.bytes.__getitem__, ids)).decode(errors="replace")

@@ -40,7 +40,7 @@ class ChatReply:
 
     def completion(self, turns: list[Turn], usage: Usage) -> Json:
         choices = [self._choice(index, turn) for index, turn in enumerate(turns)]
-        body = {"object": "chat.completion", "choices": choices, "usage": _usage(usage)}
+        body = {"object": "chat.completion", "choices": choices, "usage": usage_of(usage)}
         return self._head | body
 
     def _choice(self, index: int, turn: Turn) -> Json:
@@ -66,7 +66,26 @@ class ChatReply:
         return {"content": scored(logprobs, self._job), "refusal": None}
 
 
-class ChatEncoder(ChatReply, Encoder):
+class ChunkEncoder(Encoder):
+    """How the streams of Chat Completions and of Completions both wait, end and fail."""
+
+    _chunk: Json
+    _with_usage: bool
+
+    def keep_alive(self) -> bytes:
+        return b": ping\n\n"
+
+    async def end(self, usage: Usage) -> bytes:
+        if not self._with_usage:
+            return _DONE
+        last = self._chunk | {"choices": [], "usage": usage_of(usage)}
+        return b"data: %b\n\n%b" % (encode(last), _DONE)
+
+    def error(self, error: GatewayError) -> bytes:
+        return b"data: %b\n\n" % encode(envelope(error))
+
+
+class ChatEncoder(ChatReply, ChunkEncoder):
     def __init__(self, request: ChatRequest, job: Job, user_agent: str = "") -> None:
         super().__init__(request, job, user_agent)
         self._with_usage = bool(request.stream_options and request.stream_options.include_usage)
@@ -116,24 +135,17 @@ class ChatEncoder(ChatReply, Encoder):
                 parts += opening, b'},"finish_reason":%b}]}\n\n' % encode(event.reason)
         return b"".join(parts)
 
-    def keep_alive(self) -> bytes:
-        return b": ping\n\n"
-
     async def end(self, usage: Usage) -> bytes:
-        chunks: list[Json] = []
-        counts = {"usage": _usage(usage)}
-        if self._finish:  # Moonshot's API puts it in the last choice, unasked.
-            last: Json = {"index": 0, "delta": {}, "finish_reason": self._finish.reason}
-            chunks.append(self._chunk | {"choices": [last | counts]})
-        if self._with_usage:
-            chunks.append(self._chunk | {"choices": []} | counts)
-        return b"".join(b"data: %b\n\n" % encode(chunk) for chunk in chunks) + _DONE
-
-    def error(self, error: GatewayError) -> bytes:
-        return b"data: %b\n\n" % encode(envelope(error))
+        rest = await super().end(usage)
+        if not self._finish:
+            return rest
+        # Moonshot's API puts the usage in the last choice, unasked.
+        last = {"index": 0, "delta": {}, "finish_reason": self._finish.reason}
+        chunk = self._chunk | {"choices": [last | {"usage": usage_of(usage)}]}
+        return b"data: %b\n\n%b" % (encode(chunk), rest)
 
 
-def _usage(usage: Usage) -> Json:
+def usage_of(usage: Usage) -> Json:
     return {
         "prompt_tokens": usage.prompt,
         "completion_tokens": usage.output,

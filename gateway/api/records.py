@@ -23,7 +23,7 @@ PROBES = frozenset({"/health", "/ready", "/metrics"})
 _RECORD = "gateway.record"
 CLIENT_LEFT = 499
 _USABLE_ID = re.compile(rb"[\w.:-]{1,128}")
-_APIS = ("chat", "responses", "messages", "models")
+_APIS = ("chat", "completions", "responses", "messages", "models")
 
 
 class Record:

@@ -18,9 +18,10 @@ from gateway.api.free_form import as_given
 from gateway.api.guard import owner_of
 from gateway.api.records import Record, record_of
 from gateway.api.tracing import describe, trace_headers
+from gateway.batch import generate_batch
 from gateway.catalog import Catalog, Served
 from gateway.fleet.routing import affinity_of
-from gateway.model import Job
+from gateway.model import Job, Model
 from gateway.options import Options
 from gateway.pipeline import Emit, Usage, generate
 from gateway.rate_limits import RateLimits
@@ -54,6 +55,7 @@ class Asked(Struct, frozen=True, kw_only=True):
     conversation_key: str | None = None
     encoder: Callable[[Job], Encoder]
     as_given: AsGiven = as_given
+    job: Callable[[Model, Conversation, Options], Job] = Model.prepare
 
 
 Decoder = Callable[[Incoming], Awaitable[Asked]]
@@ -99,11 +101,16 @@ class Service:
         _, _, job = await self._admitted_job(http, decoder)
         return job.prompt_tokens
 
+    async def prepared(self, http: Request, decoder: Decoder) -> tuple[Served, Job]:
+        """What `reply` would send, and where."""
+        return (await self._admitted_job(http, decoder))[1:]
+
     async def _generate(self, job: Job, served: Served, record: Record, emit: Emit) -> Usage:
         try:
             async with self._admission.turn():
                 record.admitted = True
-                return await generate(job, served.pool, served.metrics, record.trip, emit)
+                run = generate_batch if job.batch else generate
+                return await run(job, served.pool, served.metrics, record.trip, emit)
         finally:
             self._limits.charge(record.caller, record.trip.usage.output)
             describe(record)
@@ -128,7 +135,7 @@ class Service:
         def job() -> Job:
             messages = restored(sent.messages, turns, asked.as_given)
             whole = replace(sent, messages=messages) if turns else sent
-            return served.model.prepare(whole, asked.options)
+            return asked.job(served.model, whole, asked.options)
 
         # Remembered reasoning, and a schema's grammar, can be far larger than the request.
         may_grow = bool(turns or sent.response_format or sent.declared_tools())

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gateway.fleet.pool import Pool
 from gateway.metrics import ModelMetrics
 from gateway.model import Job
-from gateway.pipeline import Emit, Trip, Usage, generate
+from gateway.pipeline import Emit, Trip, Usage, generate, output_limit
 
 
 async def generate_batch(
@@ -18,6 +18,9 @@ async def generate_batch(
     """The job's choices are shared out among its prompts, in order."""
     each = job.options.choices // len(job.batch)
     options = replace(job.options, choices=each)
+    jobs = [replace(job, prompt=prompt, options=options, batch=()) for prompt in job.batch]
+    for at, one in enumerate(jobs):  # Before any of them reaches a worker.
+        output_limit(one, pool, f", in prompt[{at}]")
     legs = [replace(trip, usage=Usage()) for _ in job.batch]
 
     def shifted(first: int) -> Emit:
@@ -25,8 +28,7 @@ async def generate_batch(
 
     try:
         async with asyncio.TaskGroup() as group:
-            for at, (prompt, leg) in enumerate(zip(job.batch, legs, strict=True)):
-                one = replace(job, prompt=prompt, options=options, batch=())
+            for at, (one, leg) in enumerate(zip(jobs, legs, strict=True)):
                 group.create_task(generate(one, pool, metrics, leg, shifted(at * each)))
     finally:
         for kind in Usage.__struct_fields__:

@@ -55,7 +55,7 @@ class Trip(Struct, kw_only=True):
 
 async def generate(job: Job, pool: Pool, metrics: ModelMetrics, trip: Trip, emit: Emit) -> Usage:
     """Cancel this, at any stage, to stop the workers."""
-    limit = _output_limit(job, pool.window or job.model.window)
+    limit = output_limit(job, pool)
     pool.retries.earn()
     choices = [
         _Choice(job, pool, metrics, trip, at, limit, emit) for at in range(job.options.choices)
@@ -69,13 +69,15 @@ async def generate(job: Job, pool: Pool, metrics: ModelMetrics, trip: Trip, emit
     return trip.usage
 
 
-def _output_limit(job: Job, window: int | None) -> int:
+def output_limit(job: Job, pool: Pool, which: str = "") -> int:
     """Agents ask for a whole window of output, so a limit that does not fit is lowered."""
     length, asked = job.prompt.length, job.options.max_tokens
+    window = pool.window or job.model.window
     if window is None:
         return asked or 32_768
     if length >= window:
-        raise too_long(f"{length} tokens > {window if length > window else window - 1} maximum")
+        most = window if length > window else window - 1
+        raise too_long(f"{length} tokens > {most} maximum{which}")
     return min(asked or window, window - length)
 
 
@@ -113,7 +115,7 @@ class _Choice:
         self._begin()
 
     def _begin(self) -> None:
-        self._reply = Reply(self._job)
+        self._reply = Reply(self._job, self._first.limit)
         # Under a grammar the reply may have to start again, so what need not go out yet is held.
         self._held: list[Event] | None = [] if self._job.grammar else None
 
@@ -170,8 +172,9 @@ class _Choice:
                 cached = trip.usage.cached or stream.cached_tokens or 0
                 trip.usage.cached = min(cached, trip.usage.prompt)
         worker.breaker.succeeded()
-        worker.loops += reply.halt == "loop"
-        return stream.finish == "length" or reply.halt in ("loop", "budget")
+        cut = stream.finish == "length" or reply.halt in ("loop", "budget")
+        worker.loops += cut and reply.ends_in_a_loop()
+        return cut
 
     def _note_first_token(self, now: float) -> None:
         trip = self._trip

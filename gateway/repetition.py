@@ -24,6 +24,11 @@ def is_looping(ids: array[int], limit: int, reasoning: bool) -> bool:
     return _repeats(ids, single, 1) or _repeats(ids, span, span // LEAST_REPEATS)
 
 
+def has_begun_to_loop(ids: array[int], limit: int) -> bool:
+    span = first_check(limit)
+    return span > 0 and _repeats(ids, span, span // LEAST_REPEATS)
+
+
 def _repeats(ids: array[int], span: int, longest_period: int) -> bool:
     if len(ids) < span:
         return False

@@ -10,20 +10,24 @@ from typing import Literal
 
 from gateway.errors import WorkerError
 from gateway.model import Job
-from gateway.repetition import CHECK_EVERY, first_check, is_looping
+from gateway.repetition import CHECK_EVERY, first_check, has_begun_to_loop, is_looping
 from parsers.events import Event, Finish, FinishReason, Logprob, Recovery, Text
 from parsers.stops import StopStrings
 from renderers.conversation import Channel
 
+ANSWER_ROOM = 2048
+
 
 class Reply:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, limit: int | None = None) -> None:
         options, tokenizer = job.options, job.model.tokenizer
         self.parser = job.output.parser(job.conversation, job.prompt.channel, job.grammar)
         self.ids = array("I")
         self.halt: Literal["stop string", "loop", "budget"] | None = None
         """Why later ids are of no use."""
         self._budget = options.thinking_budget
+        if self._budget is not None and limit:  # Agents set the budget one below the limit.
+            self._budget = min(self._budget, limit - min(limit // 4, ANSWER_ROOM))
         # A load test that ignores the end of a turn wants just as many tokens as it asked for.
         self._loop_limit = 0 if options.ignore_eos else job.model.repetition_limit
         self._next_check = first_check(self._loop_limit) or math.inf
@@ -72,6 +76,10 @@ class Reply:
             reason: FinishReason = "tool_calls" if self.parser.calls else "stop"
             events.append(Finish(reason, self._stops.matched))
         return events
+
+    def ends_in_a_loop(self) -> bool:
+        """For a reply that was cut. Less proof will do, since nothing more is lost by it."""
+        return self.halt == "loop" or has_begun_to_loop(self.ids, self._loop_limit)
 
     def _is_over_budget(self, token: int) -> bool:
         spent = self._budget is not None and self.parser.reasoning_tokens >= self._budget

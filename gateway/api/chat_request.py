@@ -54,18 +54,11 @@ def options_of(request: ChatRequest) -> Options:
             raise invalid(f"{name} is not supported. {advice}", name)
     if request.top_logprobs and not request.logprobs:
         raise invalid("top_logprobs needs logprobs: true.", "top_logprobs")
-    stops = [request.stop] if isinstance(request.stop, str) else request.stop or []
     budget = request.thinking.budget_tokens if request.thinking else None
-    return Options(
+    return request.options(
         thinking_budget=request.thinking_token_budget if budget is None else budget,
-        sampling=request.given(),
         max_tokens=request.max_completion_tokens or request.max_tokens,
-        min_tokens=request.min_tokens or 0,
-        ignore_eos=bool(request.ignore_eos),
-        stop=[stop for stop in stops if stop],
-        seed=request.seed,
         choices=request.n or 1,
-        logit_bias=request.logit_bias or {},
         top_logprobs=(request.top_logprobs or 0) if request.logprobs else None,
     )
 

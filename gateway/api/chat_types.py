@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.options import Budget, Sampling
+from gateway.options import Budget, Options, Sampling
 
 MAX_CHOICES = 128
 MAX_STOPS, LONGEST_STOP = 64, 1024
@@ -95,11 +95,34 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class ChatRequest(Sampling, kw_only=True):
-    messages: list[ChatMessage]
+class OpenAIRequest(Sampling, kw_only=True):
+    """What Chat Completions and Completions have in common."""
+
     model: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
+    min_tokens: Annotated[int, Meta(ge=0)] | None = None
+    ignore_eos: bool | None = None
+    stop: Stop | Annotated[list[Stop], Meta(max_length=MAX_STOPS)] | None = None
+    seed: int | None = None
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
+    logit_bias: dict[int, Annotated[float, Meta(ge=-100, le=100)]] | None = None
+
+    def options(self, **others: Any) -> Options:
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        return Options(
+            sampling=self.given(),
+            min_tokens=self.min_tokens or 0,
+            ignore_eos=bool(self.ignore_eos),
+            stop=[stop for stop in stops if stop],
+            seed=self.seed,
+            logit_bias=self.logit_bias or {},
+            **others,
+        )
+
+
+class ChatRequest(OpenAIRequest, kw_only=True):
+    messages: list[ChatMessage]
     store: bool | None = None
     prompt_cache_key: str | None = None
 
@@ -115,12 +138,6 @@ class ChatRequest(Sampling, kw_only=True):
 
     max_completion_tokens: Count | None = None
     max_tokens: Count | None = None
-    min_tokens: Annotated[int, Meta(ge=0)] | None = None
-    ignore_eos: bool | None = None
-    stop: Stop | Annotated[list[Stop], Meta(max_length=MAX_STOPS)] | None = None
-    seed: int | None = None
-    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
-    logit_bias: dict[int, Annotated[float, Meta(ge=-100, le=100)]] | None = None
     logprobs: bool | None = None
     top_logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
 

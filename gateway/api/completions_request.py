@@ -6,10 +6,10 @@ from typing import Annotated, Any, cast
 
 from msgspec import Meta
 
-from gateway.api.chat_types import MAX_CHOICES, MAX_STOPS, Stop, StreamOptions
+from gateway.api.chat_types import MAX_CHOICES, MAX_STOPS, OpenAIRequest
 from gateway.errors import invalid
 from gateway.model import Job, Model
-from gateway.options import Options, Sampling
+from gateway.options import Options
 from parsers.plain import PlainFormat
 from renderers.conversation import Conversation, Message
 
@@ -19,22 +19,13 @@ _OPENING = 1024  # Prompts that agree this far go to the same worker.
 Written = str | list[int]
 
 
-class CompletionRequest(Sampling, kw_only=True):
+class CompletionRequest(OpenAIRequest, kw_only=True):
     prompt: str | list[int | str | list[int]]
-    model: str | None = None
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
     echo: bool | None = None
 
     max_tokens: Annotated[int, Meta(ge=0)] | None = None
-    min_tokens: Annotated[int, Meta(ge=0)] | None = None
-    ignore_eos: bool | None = None
-    stop: Stop | Annotated[list[Stop], Meta(max_length=MAX_STOPS)] | None = None
     stop_token_ids: Annotated[list[int], Meta(max_length=MAX_STOPS)] | None = None
     include_stop_str_in_output: bool | None = None
-    seed: int | None = None
-    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
-    logit_bias: dict[int, Annotated[float, Meta(ge=-100, le=100)]] | None = None
     logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
     return_tokens_as_token_ids: bool | None = None
     add_special_tokens: bool | None = None
@@ -113,16 +104,9 @@ def options_of(request: CompletionRequest, prompts: int) -> Options:
     if choices > MAX_CHOICES:
         problem = f"Prompts times n is {choices}, and the most is {MAX_CHOICES}"
         raise invalid(f"{problem}. Send smaller batches.", "prompt")
-    stops = [request.stop] if isinstance(request.stop, str) else request.stop or []
-    return Options(
-        sampling=request.given(),
+    return request.options(
         max_tokens=request.max_tokens or DEFAULT_LIMIT,
-        min_tokens=request.min_tokens or 0,
-        ignore_eos=bool(request.ignore_eos),
-        stop=[stop for stop in stops if stop],
-        seed=request.seed,
         choices=choices,
-        logit_bias=request.logit_bias or {},
         top_logprobs=request.logprobs,
     )
 

@@ -17,7 +17,7 @@ from gateway.tls import client_context
 
 log = logging.getLogger(__name__)
 
-FIRST_CHECK_SECONDS = 2
+FIRST_CHECK_SECONDS = 5
 LOST_SECONDS = 20  # Unready for this long, a worker loses its requests that have no token yet.
 
 

@@ -131,6 +131,7 @@ async def test_one_long_prompt_refuses_its_batch(start, stream):
     gateway = await start(ScriptedWorker(window=4))
     reply = await post(gateway, ROUTE, 400, prompt=[[1], [1] * 9], stream=stream)
     assert reply["error"]["code"] == "context_length_exceeded"
+    assert "prompt[1]" in reply["error"]["message"] and not gateway.worker.requests
 
 
 async def test_a_reply_goes_on_when_its_worker_dies(k3_folder):

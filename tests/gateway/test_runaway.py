@@ -69,7 +69,13 @@ async def test_thinking_that_ends_within_the_budget_takes_one_request(gateway):
     assert len(gateway.worker.requests) == 1
 
 
-async def test_a_budget_that_leaves_no_room_is_an_honest_length(gateway):
+async def test_a_budget_just_below_the_limit_leaves_room_to_answer(gateway):
+    thinks_on(gateway)
+    message = (await gateway.choice(thinking_token_budget=47, max_tokens=48))["message"]
+    assert (message["reasoning_content"], message["content"]) == ("x" * 36, "Hi")
+
+
+async def test_a_limit_with_no_room_to_answer_is_an_honest_length(gateway):
     thinks_on(gateway)
     choice = await gateway.choice(thinking_token_budget=19, max_tokens=20)
     assert (choice["finish_reason"], choice["message"]["content"]) == ("length", None)
@@ -118,6 +124,14 @@ async def test_a_loop_ends_as_length_and_counts_against_its_worker(gateway, outp
     assert most - 600 < reply["usage"]["completion_tokens"] <= most
     assert await metric(gateway, "xtml_worker_loops") == 1
     await until(lambda: gateway.worker.active == 0)
+
+
+@pytest.mark.parametrize("loops", [True, False])
+async def test_a_loop_that_meets_the_output_limit_first_is_counted(gateway, loops):
+    text = "And so on, for ever. " * 1000 if loops else " ".join(map(str, range(3000)))
+    gateway.says(CLOSER + text, sizes=[1000] * 99, finish="length")
+    assert (await gateway.whole())["choices"][0]["finish_reason"] == "length"
+    assert await metric(gateway, "xtml_worker_loops") == loops
 
 
 async def test_long_honest_repeats_pass(gateway):

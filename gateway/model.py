@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gateway.choosing import choose_family
 from gateway.engines.structural_tag import Tags
-from gateway.errors import SetupError, invalid
+from gateway.errors import GatewayError, SetupError, invalid
 from gateway.model_files import ModelFiles
 from gateway.options import NEUTRAL_SAMPLING, Options, Sampling
 from gateway.settings import ModelSettings
@@ -79,6 +79,13 @@ class Model:
             **recommended.given(),
             **chosen.given(),
         }
+        if self.vendor:
+            try:
+                self.vendor.check(Options(sampling=chosen.given()))
+            except GatewayError as error:
+                raise SetupError(
+                    f"A sampling option goes against --vendor-strict. {error}"
+                ) from None
 
     def prepare(self, conversation: Conversation, options: Options) -> Job:
         """All of a request's long work. It is safe on any thread."""
@@ -101,6 +108,7 @@ class Model:
         limit = options.max_tokens or self._settings.max_tokens
         budget = options.thinking_budget
         budget = self._settings.thinking_budget if budget is None else budget
+        budget = None if budget == -1 else budget
         return replace(options, sampling=sampling, max_tokens=limit, thinking_budget=budget)
 
     def tags(self, conversation: Conversation, channel: Channel) -> Tags | None:

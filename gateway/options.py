@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 Fraction = Annotated[float, Meta(ge=0, le=1)]
-Budget = Annotated[int, Meta(ge=0)]
+Budget = Annotated[int, Meta(ge=-1)]  # As in vLLM, -1 is no limit.
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 
 

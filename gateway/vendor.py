@@ -18,4 +18,4 @@ class VendorRules(NamedTuple):
             least, most = self.ranges.get(name, (value, value))
             if not least <= value <= most:
                 allowed = f"{least:g}" if least == most else f"from {least:g} to {most:g}"
-                raise invalid(f"This model takes only a {name} of {allowed}.", name)
+                raise invalid(f"For this model, {name} must be {allowed}.", name)

@@ -61,6 +61,8 @@ async def test_every_api_and_the_operator_can_set_the_budget(start):
     usage = (await gateway.whole())["usage"]
     assert usage["prompt_tokens"] == len(gateway.worker.requests[-2]["token_ids"])
     assert usage["completion_tokens_details"] == {"reasoning_tokens": 3}
+    unlimited = await gateway.choice(thinking_token_budget=-1)
+    assert unlimited["message"]["reasoning_content"] == THOUGHT
 
 
 async def test_thinking_that_ends_within_the_budget_takes_one_request(gateway):

@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.errors import SetupError
-from tests.support.gateway import events_of
+from tests.support.gateway import events_of, load_model
 from tests.support.matcher import accepts
 from tests.support.shared import SHARED, cases, needs_shared
 from tests.support.vocabulary import answer, tool
@@ -74,3 +74,8 @@ async def test_a_schema_is_strict_by_default_and_its_answer_is_one_line(strict):
 def test_a_family_with_no_vendors_rules_stops_start_up(small):
     with pytest.raises(SetupError, match="--vendor-strict"):
         small("qwen3", vendor_strict=True)
+
+
+def test_a_default_that_the_vendor_would_refuse_stops_start_up(k3_folder):
+    with pytest.raises(SetupError, match=r"top_p must be 0\.95"):
+        load_model(k3_folder, vendor_strict=True, top_p=0.8)

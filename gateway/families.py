@@ -14,13 +14,14 @@ from parsers.kimi_k3 import KimiK3Format
 from parsers.machine import OutputFormat
 from parsers.syntax import CallSyntax
 from parsers.thinking import ThinkFormat, ThinkStyle
-from renderers import dialects
+from renderers import dialects, vision
 from renderers.described_tools import DescribedTools
 from renderers.kimi_k3 import KimiK3Renderer
 from renderers.prompt import PromptEncoder, Renderer
 from renderers.template import ChatTemplate
 from renderers.templated import Dialect, TemplateRenderer
 from renderers.tokenizer import Tokenizer
+from renderers.vision import ImageStyle, Vision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,7 @@ class Family:
     whole: Callable[[Tokenizer, Sequence[int]], OutputFormat] | None = None
     sampling: Mapping[str, float] = field(default_factory=dict)  # Its vendor's defaults.
     vendor: VendorRules | None = None
+    images: ImageStyle | None = None
 
     def output(self, files: ModelFiles, tokenizer: Tokenizer) -> OutputFormat:
         stop_ids = files.stop_ids(tokenizer)
@@ -60,6 +62,14 @@ class Family:
         if not renderer.shows_tools:
             raise ValueError("its chat template never shows tools, so add --tool-call-parser none")
         return renderer
+
+    def vision(self, files: ModelFiles, tokenizer: Tokenizer, renderer: Renderer) -> Vision | None:
+        """A family may have members without vision, and a template may leave it out."""
+        style = self.images
+        if not (style and "vision_config" in files.config and style.slot in tokenizer.control_ids):
+            return None
+        found = Vision(style, renderer, tokenizer, files.config, files.image_processor)
+        return found if found.has_place() else None
 
 
 def _has_think_token(files: ModelFiles) -> bool:
@@ -87,6 +97,7 @@ FAMILIES = (
             | dict.fromkeys(("presence_penalty", "frequency_penalty"), (0, 0)),
             uncounted_ids=3,
         ),
+        images=vision.KIMI_K3,
     ),
     Family(
         name="kimi-k2",
@@ -98,6 +109,7 @@ FAMILIES = (
         prompt=dialects.KIMI_K2,
         think=_EXACT,
         calls=syntaxes.KIMI_K2,
+        images=vision.KIMI_K2,
     ),
     Family(
         name="kimi-k2-instruct",
@@ -115,6 +127,7 @@ FAMILIES = (
         call_parsers="muse_glimmer muse",
         prompt=dialects.MUSE,
         whole=partial(ChannelFormat, style=channels.MUSE),
+        images=vision.MUSE,
     ),
     Family(
         name="qwen3",
@@ -135,6 +148,7 @@ FAMILIES = (
         prompt=dialects.SPACED,
         think=_SPACED,
         calls=syntaxes.QWEN_XML,
+        images=vision.QWEN,
     ),
     Family(
         name="glm-4.7",

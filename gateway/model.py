@@ -8,8 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.choosing import choose_family
+from gateway.engines.engine import Sight
 from gateway.engines.structural_tag import Tags
 from gateway.errors import GatewayError, SetupError, invalid
+from gateway.images.sight import Eyes
 from gateway.model_files import ModelFiles
 from gateway.options import NEUTRAL_SAMPLING, Options, Sampling
 from gateway.settings import ModelSettings
@@ -65,6 +67,8 @@ class Model:
             self.encoder = PromptEncoder(self.tokenizer, settings.prompt_cache_mb << 20)
             self.renderer = self.family.renderer(files, self.encoder)
             self.raw = RawRenderer(self.encoder)
+            vision = self.family.vision(files, self.tokenizer, self.renderer)
+            self.eyes = Eyes(settings, self.renderer, vision)
             self.output = self.family.output(files, self.tokenizer)
             recommended = msgspec.convert(files.json("generation_config.json"), Sampling)
         except (OSError, ValueError) as error:
@@ -87,14 +91,16 @@ class Model:
                     f"A sampling option goes against --vendor-strict. {error}"
                 ) from None
 
-    def prepare(self, conversation: Conversation, options: Options) -> Job:
+    def prepare(
+        self, conversation: Conversation, options: Options, sight: Sight = Sight.BY_IDS
+    ) -> Job:
         """All of a request's long work. It is safe on any thread."""
         conversation = self._with_default_effort(conversation)
         if self.vendor:
             self.vendor.check(options)
             if form := conversation.response_format:
                 conversation = replace(conversation, response_format=replace(form, one_line=True))
-        options, prompt = self.with_defaults(options), self.renderer.render(conversation)
+        options, prompt = self.with_defaults(options), self.eyes.render(conversation, sight)
         tags = self.tags(conversation, prompt.channel)
         return Job(self, conversation, options, prompt, self.output, tags)
 

@@ -17,6 +17,7 @@ from renderers.tokenizer import Tokenizer
 WANTED = (
     *("config.json", "generation_config.json", "chat_template.jinja"),
     *("tokenizer_config.json", "tokenizer.json", "tiktoken.model"),
+    *("preprocessor_config.json", "processor_config.json"),
 )
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
@@ -72,6 +73,13 @@ class ModelFiles:
         config = self.json("tokenizer_config.json")
         given = {name: config.get(name) for name in ("bos_token", "eos_token", "pad_token")}
         return {name: t["content"] if isinstance(t, dict) else t for name, t in given.items() if t}
+
+    @property
+    def image_processor(self) -> Json:
+        """How images are resized. Each vendor keeps that in another place."""
+        own = self.json("preprocessor_config.json")
+        nested = self.json("processor_config.json").get("image_processor")
+        return nested or own.get("media_proc_cfg") or own
 
     def stop_ids(self, tokenizer: Tokenizer) -> tuple[int, ...]:
         """The files disagree for some models, and any of these ends a turn."""

@@ -169,6 +169,9 @@ class _Choice:
                 await stream.settle()
         finally:
             if index == 0 and attempt is self._first:  # The prompt is counted once.
+                if attempt.prompt.images and stream.prompt_tokens:  # Its flags may resize them.
+                    uncounted = attempt.prompt.length - self._job.prompt_tokens
+                    trip.usage.prompt = stream.prompt_tokens - uncounted
                 cached = trip.usage.cached or stream.cached_tokens or 0
                 trip.usage.cached = min(cached, trip.usage.prompt)
         worker.breaker.succeeded()

@@ -48,6 +48,12 @@ def _service(name: str) -> str:
     return name
 
 
+def _image_host(host: str) -> str:
+    if not re.fullmatch(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-fA-F:]+\])(:\d+)?", host, re.ASCII):
+        raise ValueError("write it as HOST, *.DOMAIN or HOST:PORT, with no scheme or path")
+    return host.lower()
+
+
 def _store_url(url: str) -> str:
     if not re.fullmatch(r"none|sqlite:/*[^/].*|(valkeys?|rediss?|unix)://.+", url):
         raise ValueError("give sqlite:///PATH, valkey://HOST:PORT, redis://HOST:PORT or none")
@@ -95,6 +101,9 @@ class ModelSettings(BaseModel):
     frequency_penalty: float | None = Field(None, ge=-2, le=2, description="A sampling default.")
     repetition_penalty: float | None = Field(None, gt=0, le=2, description="A sampling default.")
     prompt_cache_mb: int = Field(64, ge=0, description="Memory for text already encoded.")
+    max_images: int = Field(256, ge=0, description="The most in a request. 0 turns images off.")
+    max_image_mb: int = Field(20, ge=1, description="The largest image file.")
+    max_image_megapixels: float = Field(64, gt=0, le=89, description="The largest image.")
 
 
 class PoolSettings(ModelSettings):
@@ -172,6 +181,12 @@ class ServerSettings(BaseModel):
     )
     no_request_log: bool = Field(False, description="Write no line for each request.")
     max_body_mb: int = Field(64, ge=1, description="The largest request body.")
+    image_host: list[Annotated[str, AfterValidator(_image_host)]] = Field(
+        [], description="HOST, *.DOMAIN or HOST:PORT to fetch images from. May be repeated."
+    )
+    image_seconds: float = Field(
+        20, gt=0, description="The time to fetch a request's images, and again to decode them."
+    )
     store: Annotated[str, AfterValidator(_store_url)] | None = Field(
         None,
         description="Where responses are stored: sqlite:///PATH, valkey://HOST:PORT, "

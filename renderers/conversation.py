@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, Literal
 
@@ -59,14 +59,36 @@ class Call(Struct, frozen=True):
     arguments: str | Json = ""
 
 
+class Image(Struct, frozen=True):
+    url: str
+    place: str  # Where the request has it, for error messages.
+    size: tuple[int, int] | None = None  # Width and height, once it has been read.
+
+
+Part = str | Image
+
+
+def paragraphs(groups: Iterable[Sequence[Part]]) -> list[Part]:
+    """The groups' parts, with a blank line between one group and the next."""
+    return [part for group in groups for part in ("\n\n", *group)][1:]
+
+
 class Message(Struct, frozen=True):
     role: Role
-    parts: Sequence[str] = ()
+    parts: Sequence[Part] = ()  # Only a user's message and a result may have images.
     name: str = ""
     reasoning: str = ""  # On an assistant's message, as are `calls`.
     calls: Sequence[Call] = ()
     call_id: str = ""  # On a result: the call that it answers.
     tools: Sequence[Tool] = ()  # On a system message: functions declared from here on.
+
+    @property
+    def text(self) -> str:
+        return "".join([part for part in self.parts if isinstance(part, str)])
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.parts if isinstance(part, Image)]
 
 
 class ResponseFormat(Struct, frozen=True):
@@ -90,6 +112,7 @@ class Conversation(Struct, frozen=True):
     keep_thinking: bool = False  # Asks a format that would drop old reasoning to keep it.
     template_arguments: Json = {}
     prefill: bool = False  # The last message is an assistant's, and the model continues it.
+    unspelled: Sequence[str] = ()  # Where the text has one of these, it is invisibly broken.
 
     def __post_init__(self) -> None:
         if not self.messages:
@@ -122,6 +145,9 @@ class Conversation(Struct, frozen=True):
     @property
     def prefills_content(self) -> bool:
         return self.prefill and any(self.messages[-1].parts)
+
+    def images(self) -> list[Image]:
+        return [part for message in self.messages for part in message.parts if type(part) is Image]
 
     def declared_tools(self) -> list[Tool]:
         """The request's tools, then those that messages add."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from renderers.conversation import Call, Conversation, ConversationError, Message
+from renderers.conversation import Call, Conversation, ConversationError, Message, Part, paragraphs
 from renderers.prompt import Prompt, Renderer
 from renderers.templated import arguments_text
 
+_Turns = list[tuple[Message, list[Sequence[Part]]]]
 _NAMED = "Call this function. Reply with only its arguments, as a JSON object."
 _REQUIRED = (
     "Call one or more of these functions. Reply with only a JSON list, in which each item is "
@@ -32,38 +34,32 @@ class DescribedTools:
                 "--tool-call-parser.",
                 "tool_choice",
             )
-        turns: list[tuple[Message, list[str]]] = []
+        turns: _Turns = []
         for message in conversation.messages:
-            text = "".join(message.parts)
+            parts = [part for part in message.parts if part]
             if message.role == "tool":
-                _say(turns, f"The function returned:\n{text}")
+                _say(turns, ["The function returned:\n", *parts])
             elif not message.tools:
-                texts = (
-                    [text, f"[{', '.join(map(_written, message.calls))}]"]
-                    if message.calls
-                    else [text]
-                )
-                turns.append((replace(message, calls=()), texts))
+                calls = [f"[{', '.join(map(_written, message.calls))}]"] if message.calls else []
+                turns.append((replace(message, calls=()), [parts, calls]))
         if tools:
             functions = (json.dumps(t.declaration["function"], ensure_ascii=False) for t in tools)
             request = _NAMED if conversation.tool_choice == "named" else _REQUIRED
             prefill = [turns.pop()] if conversation.prefill else []
-            _say(turns, "\n".join((request, *functions)))  # Last, so that the prefix is kept.
+            _say(turns, ["\n".join((request, *functions))])  # Last, so that the prefix is kept.
             turns += prefill
-        messages = [
-            replace(said, parts=["\n\n".join(filter(None, texts))]) for said, texts in turns
-        ]
+        messages = [replace(said, parts=paragraphs(filter(None, groups))) for said, groups in turns]
         plain = replace(
             conversation, messages=messages, tools=(), tool_choice="auto", named_tool=""
         )
         return self._renderer.render(plain)
 
 
-def _say(turns: list[tuple[Message, list[str]]], text: str) -> None:
+def _say(turns: _Turns, parts: Sequence[Part]) -> None:
     """As the user, without two user turns in a row, which some templates refuse."""
     if not turns or turns[-1][0].role != "user":
         turns.append((Message("user"), []))
-    turns[-1][1].append(text)
+    turns[-1][1].append(parts)
 
 
 def _written(call: Call) -> str:

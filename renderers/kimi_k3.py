@@ -14,6 +14,7 @@ from renderers.conversation import (
     Channel,
     Conversation,
     ConversationError,
+    Image,
     Message,
     Tool,
     escape_attribute,
@@ -75,12 +76,13 @@ class KimiK3Renderer:
         answering = not thinking or any(last.parts)
 
         blocks = []
+        images: list[Image] = []
         if conversation.tools:
             blocks.append(self._declaration(_TOOLS, conversation.tools))
         if thinking:
             effort = conversation.effort_among(_EFFORTS) or "max"
             blocks.append(self._directive("thinking-effort", _EFFORT.format(effort)))
-        blocks += self._history(history, thinking)
+        blocks += self._history(history, thinking, images)
         if body := _TOOL_CHOICES.get(conversation.tool_choice):
             blocks.append(self._directive("tool-choice", body))
         if (form := conversation.response_format) is not None:
@@ -88,9 +90,12 @@ class KimiK3Renderer:
             body += "" if form.schema is None else _SCHEMA + _fenced(form.schema)
             blocks.append(self._directive("response-format", body))
         blocks.append(self._open_turn(last, thinking, answering))
-        return self._encoder.prompt(blocks, Channel.CONTENT if answering else Channel.REASONING)
+        channel = Channel.CONTENT if answering else Channel.REASONING
+        return self._encoder.prompt(blocks, channel, images)
 
-    def _history(self, messages: Sequence[Message], thinking: bool) -> Iterator[Block]:
+    def _history(
+        self, messages: Sequence[Message], thinking: bool, images: list[Image]
+    ) -> Iterator[Block]:
         calls: Sequence[Call] = ()
         positions: dict[str, int] = {}
         answered = 0
@@ -99,7 +104,7 @@ class KimiK3Renderer:
                 for name, result in _name_results(list(run), calls, positions, answered):
                     answered += 1
                     header = self._open("message", role="tool", tool=name, index=str(answered))
-                    yield (*header, *result.parts, *self._end)
+                    yield (*header, *self._content(result, images), *self._end)
                 continue
             for message in run:
                 if message.role == "assistant":
@@ -109,7 +114,16 @@ class KimiK3Renderer:
                 elif message.tools:
                     yield self._declaration(_NEW_TOOLS, message.tools)
                 else:
-                    yield (*self._header(message), *message.parts, *self._end)
+                    yield (*self._header(message), *self._content(message, images), *self._end)
+
+    def _content(self, message: Message, images: list[Image]) -> Iterator[int | str]:
+        """Images are listed as they are placed, since results may change order."""
+        for part in message.parts:
+            if isinstance(part, str):
+                yield part
+            else:
+                images.append(part)
+                yield self._encoder.tokenizer.control("<|media_pad|>")
 
     def _open_turn(self, message: Message, thinking: bool, answering: bool) -> Block:
         """An assistant message up to where the model would go on."""
@@ -119,7 +133,7 @@ class KimiK3Renderer:
         if thinking and answering:
             block += self._close("think")
         if answering:
-            block += (*self._open("response"), *message.parts)
+            block += (*self._open("response"), *self._content(message, []))
         return block
 
     def _closed_turn(self, message: Message, thinking: bool) -> Block:

@@ -17,6 +17,7 @@ from renderers.conversation import (
     Json,
     Message,
     Tool,
+    paragraphs,
 )
 from renderers.prompt import Prompt, PromptEncoder
 from renderers.template import ChatTemplate
@@ -69,7 +70,7 @@ class TemplateRenderer:
         elif ending.endswith(self._think_end.strip()) and not self._answer:
             channel = Channel.CONTENT
         if conversation.prefill:
-            content = "".join(last.parts)
+            content = last.text
             if last.reasoning and channel is not Channel.CONTENT:
                 text += (self._think if channel is Channel.UNDECIDED else "") + last.reasoning
                 channel = Channel.REASONING
@@ -77,7 +78,9 @@ class TemplateRenderer:
                 text += self._think_end if channel is Channel.REASONING else ""
                 text += self._answer + content
                 channel = Channel.CONTENT
-        return self._encoder.prompt(self._template.blocks(text), channel)
+        for spelling in conversation.unspelled:  # Real control tokens are stand-ins by now.
+            text = text.replace(spelling, f"{spelling[0]}\N{WORD JOINER}{spelling[1:]}")
+        return self._encoder.prompt(self._template.blocks(text), channel, conversation.images())
 
     def _shows(self, messages: list[Message], *texts: str, tools: Sequence[Tool] = ()) -> bool:
         """Whether the template writes these texts, in this order."""
@@ -133,14 +136,14 @@ class TemplateRenderer:
                 runs.append([message])
             joinable = is_system
         return [
-            replace(run[0], parts=["\n\n".join("".join(message.parts) for message in run)])
+            replace(run[0], parts=paragraphs(message.parts for message in run))
             if len(run) > 1
             else run[0]
             for run in runs
         ]
 
     def _message(self, message: Message) -> Json:
-        written: Json = {"role": message.role, "content": "".join(message.parts)}
+        written: Json = {"role": message.role, "content": _content(message)}
         if message.name:
             written["name"] = message.name
         if message.reasoning:
@@ -158,6 +161,16 @@ class TemplateRenderer:
                 for call in message.calls
             ]
         return written
+
+
+def _content(message: Message) -> str | list[Json]:
+    """Text alone is a string, which is all that some templates take."""
+    parts = message.parts
+    if len(parts) == 1 and isinstance(parts[0], str):
+        return parts[0]
+    if not message.images:
+        return message.text
+    return [{"type": "text", "text": p} if isinstance(p, str) else {"type": "image"} for p in parts]
 
 
 _CALL = Call("id", "probe_tool", '{"a":  1}')

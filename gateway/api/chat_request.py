@@ -11,6 +11,7 @@ from gateway.api.chat_types import (
     ChatRequest,
     Format,
     Function,
+    ImageUrl,
     NamedChoice,
     TemplateArguments,
     Thinking,
@@ -20,7 +21,16 @@ from gateway.api.free_form import free_form_call, free_form_tool
 from gateway.api.history import unserved_part, without_billing_line
 from gateway.errors import invalid
 from gateway.options import Options
-from renderers.conversation import Call, Conversation, Json, Message, ResponseFormat, Tool
+from renderers.conversation import (
+    Call,
+    Conversation,
+    Image,
+    Json,
+    Message,
+    Part,
+    ResponseFormat,
+    Tool,
+)
 
 _INSTEAD = {"functions": "tools", "function_call": "tool_choice", "guided_json": "response_format"}
 
@@ -93,13 +103,18 @@ def _message(sent: ChatMessage, at: int, is_last: bool) -> Message:
     return Message(role, parts, sent.name or "", reasoning, calls, sent.tool_call_id or "", tools)
 
 
-def _parts(sent: ChatMessage, at: int) -> tuple[list[str], str]:
-    """A list's texts, and the reasoning among them."""
-    texts, thoughts = [], []
-    for part in sent.content if isinstance(sent.content, list) else ():
+def _parts(sent: ChatMessage, at: int) -> tuple[list[Part], str]:
+    """A list's texts and images, and the reasoning among them."""
+    texts: list[Part] = []
+    thoughts = []
+    for index, part in enumerate(sent.content if isinstance(sent.content, list) else ()):
         place = f"messages[{at}].content"
+        if sent.role in ("user", "tool") and (part.type == "image_url" or part.image_url):
+            url = part.image_url.url if isinstance(part.image_url, ImageUrl) else part.image_url
+            texts.append(Image(url or "", f"{place}[{index}]"))
+            continue
         if part.text is None and (part.type is None or part.content):
-            raise invalid(f"{place} has a part with no `text`. Only text is served.", place)
+            raise invalid(f"{place} has a part with no `text`. Put its text there.", place)
         if part.type in (None, "text", "input_text", "output_text", "refusal"):
             texts.append(part.text or part.refusal or "")
         elif part.type in ("thinking", "reasoning") and sent.role == "assistant":

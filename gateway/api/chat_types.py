@@ -16,11 +16,16 @@ Name = Annotated[str, Meta(min_length=1)]
 Stop = Annotated[str, Meta(max_length=LONGEST_STOP)]
 
 
+class ImageUrl(Struct):
+    url: str
+
+
 class ContentPart(Struct):
     type: str | None = None
     text: str | None = None
     refusal: str | None = None
     thinking: str | None = None
+    image_url: str | ImageUrl | None = None
     content: Any = None  # A mistake for `text`, which must not pass for an empty part.
 
 

@@ -40,6 +40,7 @@ class _PromptDetails(Struct):
 
 
 class _Usage(Struct):
+    prompt_tokens: int | None = None
     prompt_tokens_details: _PromptDetails | None = None
 
 
@@ -66,8 +67,10 @@ class ChoicesEngine(Engine):
                 stream.finish = "length"
             elif choice.finish_reason:
                 raise WorkerError(f"The worker gave up on the reply ({choice.finish_reason}).")
-        if event.usage and event.usage.prompt_tokens_details:
-            stream.cached_tokens = event.usage.prompt_tokens_details.cached_tokens
+        if usage := event.usage:
+            stream.prompt_tokens = usage.prompt_tokens
+            if usage.prompt_tokens_details:
+                stream.cached_tokens = usage.prompt_tokens_details.cached_tokens
         if event.error is not None:
             raise refusal(self.status_of(event.error), event.error)
 

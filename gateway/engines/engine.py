@@ -9,6 +9,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from enum import IntEnum
 from typing import Annotated, Any, Literal, Self
 
 import aiohttp
@@ -33,7 +34,18 @@ OVERFLOW = re.compile(
 _ITS_FAULT = re.compile(
     r"(data_parallel_rank |routed_dp_rank=)\d+ (is )?out of range|Engine has died"
 )
+_REFUSED = "The worker refused the request"
+# Nothing else shows that a worker was started without its vision encoder.
+_NO_ENCODER = re.compile(r": (At most 0 (image|vision_chunk)|Multimodal inputs are not supported)")
 _STALL_CHECKS = 4  # In each `stall_seconds`, so a stall is noticed at most a quarter late.
+
+
+class Sight(IntEnum):
+    """How a worker finds the places of images, from the least able up."""
+
+    NONE = 0
+    BY_TEXT = 1  # For some models it decodes the prompt, and searches that.
+    BY_IDS = 2
 
 
 class Attempt(msgspec.Struct, frozen=True):
@@ -82,12 +94,15 @@ class Engine(ABC):
     ready_path: str
     reports_after_abort = False  # It then sends its usage, which it does not send before.
     ranks = 1  # The data-parallel ranks that an attempt can name.
+    sight = Sight.NONE
 
     def __init__(self, connection: Connection, window: int | None) -> None:
         self.connection = connection
         self.window = window
 
     def stream(self, attempt: Attempt) -> TokenStream:
+        if attempt.prompt.images and not self.sight:  # It joined after the prompt was made.
+            raise _no_images()
         return TokenStream(self, attempt)
 
     def headers(self, attempt: Attempt) -> Mapping[str, str]:
@@ -122,6 +137,7 @@ class TokenStream:
         self.received = 0  # Before the latest read.
         self.finish: Literal["stop", "length"] | None = None
         self.cached_tokens: int | None = None
+        self.prompt_tokens: int | None = None  # By the worker's count.
         self._engine = engine
         self._wants_logprobs = attempt.options.top_logprobs is not None
         self._running: str | None = None  # The request's id, while the worker may be busy with it.
@@ -212,8 +228,15 @@ class TokenStream:
         if response.status != 200:
             self._running = None
             async with response:
-                raise refusal(response.status, _error_in(await response.content.read(65_536)))
+                error = _error_in(await response.content.read(65_536))
+            raise self._noted(refusal(response.status, error))
         return response
+
+    def _noted(self, error: GatewayError) -> GatewayError:
+        if self.attempt.prompt.images and _NO_ENCODER.match(str(error), len(_REFUSED)):
+            self._engine.sight = Sight.NONE
+            return _no_images()
+        return error
 
     def _take(self, data: bytes) -> None:
         if self._partial or not data.endswith(b"\n"):
@@ -227,7 +250,7 @@ class TokenStream:
                 try:
                     self._engine.read_event(line[5:], self)
                 except GatewayError as error:
-                    self._failure = error
+                    self._failure = self._noted(error)
                 except (ValueError, LookupError):
                     self._failure = WorkerError("The worker sent an event that cannot be read.")
                 if self._failure and not self.finish and self._running:
@@ -248,11 +271,16 @@ def refusal(status: object, error: Any) -> GatewayError:
     if status in (400, 413, 422) and not _ITS_FAULT.match(detail):
         if OVERFLOW.search(detail):
             return too_long(detail)
-        return invalid(f"The worker refused the request: {detail}")
+        return invalid(f"{_REFUSED}: {detail}")
     if status in (429, 503):
         busy = f"The worker is not taking requests: {detail}"
         return GatewayError(429 if status == 429 else 503, busy, code="overloaded")
     return WorkerError(f"The worker failed with status {status}: {detail}")
+
+
+def _no_images() -> GatewayError:
+    """Clients retry this, and the next prompt is made without images."""
+    return GatewayError(503, "The worker takes no images. Try again.", code="overloaded")
 
 
 def _error_in(body: bytes) -> Any:

@@ -9,7 +9,16 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gateway.engines.connection import Connection
-from gateway.engines.engine import Attempt, Engine, TokenId, TokenStream, finite, int64, refusal
+from gateway.engines.engine import (
+    Attempt,
+    Engine,
+    Sight,
+    TokenId,
+    TokenStream,
+    finite,
+    int64,
+    refusal,
+)
 from gateway.errors import WorkerError
 from parsers.events import Logprob
 from renderers.conversation import Json
@@ -26,6 +35,7 @@ class _Finish(Struct):
 
 
 class _Meta(Struct):
+    prompt_tokens: int | None = None
     completion_tokens: int = 0
     cached_tokens: int | None = None
     finish_reason: _Finish | None = None
@@ -45,6 +55,10 @@ class _Info(Struct, frozen=True):
     attn_dp_size: int | None = None
     enable_priority_scheduling: bool = False
     schedule_low_priority_values_first: bool = False
+
+
+class _ModelInfo(Struct):
+    has_image_understanding: bool = False
 
 
 class _Load(Struct):
@@ -72,12 +86,16 @@ class Sglang(Engine):
 
     @classmethod
     async def connect(cls, connection: Connection, window: int | None) -> Self:
-        reply = await connection.control.get("/server_info")
-        if reply.is_server_error:
-            reply.raise_for_status()
+        reply, model = [await connection.control.get(p) for p in ("/server_info", "/model_info")]
+        for each in (reply, model):
+            if each.is_server_error:
+                each.raise_for_status()
         engine = cls(connection, window)
         with suppress(ValueError):
             engine._info = msgspec.json.decode(reply.content, type=_Info)
+        with suppress(ValueError):
+            if msgspec.json.decode(model.content, type=_ModelInfo).has_image_understanding:
+                engine.sight = Sight.BY_TEXT
         info = engine._info
         # A small KV pool, or slots for draft tokens, leave less room than /v1/models says.
         if room := info.max_req_input_len:
@@ -109,6 +127,8 @@ class Sglang(Engine):
             "sampling_params": sampling,
             "stream": True,
         }
+        if images := attempt.prompt.images:
+            body["image_data"] = [image.url for image in images]
         if options.top_logprobs is not None:
             body |= {"return_logprob": True, "top_logprobs_num": options.top_logprobs}
         if attempt.rank is not None and self.ranks > 1:
@@ -137,6 +157,7 @@ class Sglang(Engine):
             if meta.output_token_logprobs:
                 stream.logprobs += _logprobs(meta, new)
             stream.ids += ids
+        stream.prompt_tokens = meta.prompt_tokens
         if meta.cached_tokens is not None:
             stream.cached_tokens = meta.cached_tokens
         match meta.finish_reason:

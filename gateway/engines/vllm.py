@@ -12,11 +12,12 @@ import msgspec
 
 from gateway.engines.choices import ChoicesEngine
 from gateway.engines.connection import Connection
-from gateway.engines.engine import Attempt, int64
+from gateway.engines.engine import Attempt, Sight, int64
 from gateway.engines.probe import first_token, forcing
 from gateway.engines.structural_tag import Tags
 from gateway.errors import invalid
 from renderers.conversation import Json
+from renderers.prompt import replaced_runs
 
 # Only with the slash does it filter by name. Under several API servers that may give nothing.
 _FEW_METRICS = "/metrics/?name[]=vllm:num_requests_running&name[]=vllm:num_requests_waiting"
@@ -63,7 +64,10 @@ class Vllm(ChoicesEngine):
             probe.raise_for_status()
         engine = cls(connection, window)
         version = re.search(r"(\d+)\.(\d+)", (await connection.control.get("/version")).text[:32])
-        ignores_reasoning_ended = version and (0, 1) < tuple(map(int, version.groups())) < (0, 32)
+        release = tuple(map(int, version.groups())) if version else (0, 0)
+        if not (0, 1) < release < (0, 28):  # Those would ignore the images without a word.
+            engine.sight = Sight.BY_IDS
+        ignores_reasoning_ended = (0, 1) < release < (0, 32)
         return await engine._probe_grammars() if ignores_reasoning_ended else engine
 
     async def _probe_grammars(self) -> Self:
@@ -88,7 +92,12 @@ class Vllm(ChoicesEngine):
 
     def request(self, attempt: Attempt, request_id: str) -> Json:
         body = _common(attempt, request_id)
-        body["token_ids"] = msgspec.Raw(attempt.prompt.json)
+        prompt, ids = attempt.prompt, attempt.prompt.json
+        if slot := prompt.slot:
+            body["content_parts"] = [{"type": "image_url", "url": i.url} for i in prompt.images]
+            if slot.words:
+                ids, _ = replaced_runs(ids, [slot.token], slot.words)
+        body["token_ids"] = msgspec.Raw(ids)
         body["sampling_params"] = self._sampling(attempt) | {"detokenize": False}
         if attempt.tags and not self.defers_grammars:
             body["reasoning_ended"] = True  # Our grammar covers the thinking too.

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from time import monotonic
 
 from gateway.engines.connection import Connection
+from gateway.engines.engine import Sight
 from gateway.fleet.breaker import RetryBudget
 from gateway.fleet.routing import by_prefix, least_loaded
 from gateway.fleet.worker import Rank, Worker
@@ -39,6 +40,12 @@ class Pool:
         """The smallest, so that a reply can move to any of them."""
         engines = (worker.engine for worker in self.candidates())
         return min((engine.window for engine in engines if engine and engine.window), default=None)
+
+    @property
+    def sight(self) -> Sight:
+        """The least, for the same reason."""
+        engines = (worker.engine for worker in self.workers.values() if not worker.draining)
+        return min((engine.sight for engine in engines if engine), default=Sight.BY_TEXT)
 
     @property
     def has_choice(self) -> bool:

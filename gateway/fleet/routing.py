@@ -60,5 +60,5 @@ def affinity_of(conversation: Conversation, client_key: str | None) -> bytes:
         if message.role == "assistant":
             break
         for part in message.parts:
-            digest.update(part.encode(errors="replace"))
+            digest.update((part if isinstance(part, str) else part.url).encode(errors="replace"))
     return digest.digest()

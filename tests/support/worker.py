@@ -22,6 +22,7 @@ class Script:
     finish: str | None = "stop"  # None ends the stream with no finish reason.
     sizes: list = field(default_factory=list)  # Ids in each event, then one at a time.
     cached: int = 0
+    prompt_tokens: int | None = None  # The worker's own count.
     pause_at: int | None = None  # Wait for `resume` before the event that starts here. -1: headers.
     resume: asyncio.Event = field(default_factory=asyncio.Event)
     status: int = 200  # Another refuses the request with `error`.
@@ -55,6 +56,7 @@ class ScriptedWorker:
         self.has_reasoning_parser = self.speculates = False
         self.has_grammar_backend, self.fields = True, set(TENSORRT_FIELDS.split())  # TensorRT-LLM.
         self.server_info = {}
+        self.has_vision = True  # SGLang says so.
         self.ranks = ranks
         self.loads = [0] * ranks  # What it reports for each rank. None: it has no such route.
         self.first_rank = 0  # vLLM's label for it, on one node of several.
@@ -69,6 +71,11 @@ class ScriptedWorker:
     def prompt(self):
         body = self.requests[-1]
         return body.get("token_ids") or body.get("input_ids") or body["prompt"]
+
+    @property
+    def images(self):
+        body = self.requests[-1]
+        return body.get("image_data") or [part["url"] for part in body.get("content_parts", ())]
 
     @property
     def sampling(self):
@@ -103,6 +110,7 @@ class ScriptedWorker:
         if self.engine.startswith("sglang"):
             app.router.add_get("/ready", self._health)
             app.router.add_get("/server_info", self._info)
+            app.router.add_get("/model_info", self._model_info)
             app.router.add_get("/v1/loads", self._loads)
             app.router.add_post("/generate", self._generate)
             app.router.add_post("/abort_request", self._abort)
@@ -136,6 +144,9 @@ class ScriptedWorker:
         return web.json_response(
             {"version": self.version, "dp_size": self.ranks} | self.server_info
         )
+
+    async def _model_info(self, _):
+        return web.json_response({"has_image_understanding": self.has_vision})
 
     def _running_and_waiting(self):
         if self.loads is None:
@@ -243,7 +254,8 @@ class ScriptedWorker:
             await send({"error": script.error})
         elif not self.engine.startswith("sglang"):
             details = {"cached_tokens": script.cached}
-            await send({"choices": [], "usage": {"prompt_tokens_details": details}})
+            usage = {"prompt_tokens": script.prompt_tokens, "prompt_tokens_details": details}
+            await send({"choices": [], "usage": usage})
         await response.write(b"data: [DONE]\n\n")
         return response
 
@@ -291,6 +303,7 @@ class ScriptedWorker:
         count = at + len(ids)
         ids = ids if self.engine == "sglang-incremental" else script.ids[:count]
         meta = {"completion_tokens": count, "cached_tokens": script.cached}
+        meta["prompt_tokens"] = script.prompt_tokens
         meta["finish_reason"] = finish and (
             finish if isinstance(finish, dict) else {"type": finish}
         )

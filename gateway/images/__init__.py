@@ -1,0 +1,1 @@
+"""Images in requests: fetched, checked and measured before a worker sees them."""

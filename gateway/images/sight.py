@@ -1,0 +1,65 @@
+"""What becomes of a conversation's images, given what the model and its workers can see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from gateway.engines.engine import Sight
+from gateway.errors import too_long
+from gateway.images.reading import ImageReader, bad_image
+from gateway.settings import ModelSettings
+from renderers.conversation import Conversation, Image, Part
+from renderers.prompt import Prompt, Renderer
+from renderers.vision import Vision
+
+NOTE = "[An image was here, but you cannot see images.]"
+
+
+def with_images(conversation: Conversation, change: Callable[[Image], Part]) -> Conversation:
+    messages = [
+        replace(message, parts=[p if isinstance(p, str) else change(p) for p in message.parts])
+        for message in conversation.messages
+    ]
+    return replace(conversation, messages=messages)
+
+
+class Eyes:
+    """One model's."""
+
+    def __init__(self, settings: ModelSettings, renderer: Renderer, vision: Vision | None) -> None:
+        self.reader = ImageReader(settings)
+        self._renderer, self._vision, self._most = renderer, vision, settings.max_images
+
+    def wanted(self, conversation: Conversation, sight: Sight) -> list[Image]:
+        """The images that the model will be shown. Refuses before any is fetched or decoded."""
+        if reason := self._why_blind(sight):
+            for message in conversation.messages:
+                if message.role != "tool" and (images := message.images):
+                    raise bad_image(images[0], f"cannot be served: {reason}. Send only text")
+            return []
+        images = conversation.images()
+        if len(images) > self._most:  # In words that make an agent compact its history.
+            raise too_long(f"{len(images)} images > {self._most} maximum. See --max-images.")
+        return images
+
+    def render(self, conversation: Conversation, sight: Sight) -> Prompt:
+        if not conversation.images():
+            return self._renderer.render(conversation)
+        if not (self.wanted(conversation, sight) and self._vision):
+            return self._renderer.render(with_images(conversation, lambda _: NOTE))
+        read = with_images(conversation, lambda i: i if i.size else self.reader.read(i))
+        return self._vision.render(read, read_as_text=sight is Sight.BY_TEXT)
+
+    def _why_blind(self, sight: Sight) -> str | None:
+        if not self._vision:
+            return "this model does not take images here"
+        if not self._most:
+            return "images are turned off by --max-images 0"
+        if sight is Sight.NONE:
+            return (
+                "a worker takes no images. That needs SGLang with its vision encoder, or vLLM "
+                "0.28 or later with its generate route"
+            )
+        return None

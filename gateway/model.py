@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.choosing import choose_family
-from gateway.engines.engine import Sight
 from gateway.engines.structural_tag import Tags
 from gateway.errors import GatewayError, SetupError, invalid
 from gateway.images.sight import Eyes
@@ -91,16 +90,14 @@ class Model:
                     f"A sampling option goes against --vendor-strict. {error}"
                 ) from None
 
-    def prepare(
-        self, conversation: Conversation, options: Options, sight: Sight = Sight.BY_IDS
-    ) -> Job:
+    def prepare(self, conversation: Conversation, options: Options) -> Job:
         """All of a request's long work. It is safe on any thread."""
         conversation = self._with_default_effort(conversation)
         if self.vendor:
             self.vendor.check(options)
             if form := conversation.response_format:
                 conversation = replace(conversation, response_format=replace(form, one_line=True))
-        options, prompt = self.with_defaults(options), self.eyes.render(conversation, sight)
+        options, prompt = self.with_defaults(options), self.eyes.render(conversation)
         tags = self.tags(conversation, prompt.channel)
         return Job(self, conversation, options, prompt, self.output, tags)
 

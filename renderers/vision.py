@@ -58,6 +58,7 @@ class Vision:
     ) -> None:
         self._style, self._renderer, self._tokenizer = style, renderer, tokenizer
         self._sizing = style.sizing(processor)
+        self.lookalikes = style.lookalikes
         self._words = style.words(config)
         self._slot = Slot(tokenizer.control(style.slot), tokenizer.encode(self._words))
 
@@ -69,9 +70,7 @@ class Vision:
             return False
         return True
 
-    def render(self, conversation: Conversation, read_as_text: bool = False) -> Prompt:
-        if read_as_text:
-            conversation = replace(conversation, unspelled=self._style.lookalikes)
+    def render(self, conversation: Conversation) -> Prompt:
         prompt = self._renderer.render(conversation)
         _, slots = replaced_runs(prompt.json, [self._slot.token], [])
         if slots != len(prompt.images):

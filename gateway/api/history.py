@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gateway.errors import GatewayError, invalid
-from renderers.conversation import Call, Json, Message, Role, Tool
+from renderers.conversation import Call, Image, Json, Message, Part, Role, Tool
 
 P = TypeVar("P")
 
@@ -18,15 +18,19 @@ _BILLING = "x-anthropic-billing-header:"
 def without_billing_line(messages: list[Message]) -> list[Message]:
     """Claude Code opens with a line that differs in each request, and would defeat the cache."""
     first = messages[0] if messages else None
-    if not (first and first.role == "system" and any(p.startswith(_BILLING) for p in first.parts)):
+    texts = (
+        [p for p in first.parts if isinstance(p, str)] if first and first.role == "system" else []
+    )
+    if not (first and any(text.startswith(_BILLING) for text in texts)):
         return messages
-    rests = (p.partition("\n")[2] if p.startswith(_BILLING) else p for p in first.parts)
+    rests = (p.partition("\n")[2] if p.startswith(_BILLING) else p for p in texts)
     parts = [part for part in rests if part]
     return [replace(first, parts=parts), *messages[1:]] if parts else messages[1:]
 
 
 def unserved_part(kind: str, place: str) -> GatewayError:
-    return invalid(f"{place} has a part of type {kind!r}. Only text is served.", place)
+    served = "Only text is served, and images from users and tools."
+    return invalid(f"{place} has a part of type {kind!r}. {served}", place)
 
 
 def texts_of(
@@ -40,6 +44,22 @@ def texts_of(
     if isinstance(content, dict):
         raise invalid(f"The content of {place} must be a string or a list, not an object.", place)
     return [text for part in content for text in read(part, place) if text]
+
+
+def parts_of(
+    read: Callable[[P, str], Iterable[str | None]],
+    image_url: Callable[[P], str | None],
+    content: str | Sequence[P] | Json | None,
+    place: str,
+) -> Sequence[Part]:
+    """The texts, and among them the images: the parts for which `image_url` gives a string."""
+    if not isinstance(content, list):
+        return texts_of(read, content, place)
+    parts: list[Part] = []
+    for at, part in enumerate(content):
+        url = image_url(part)
+        parts += filter(None, read(part, place)) if url is None else [Image(url, f"{place}[{at}]")]
+    return parts
 
 
 def function_tool(
@@ -68,7 +88,7 @@ class History:
         self._turn: tuple[list[str], list[str], list[Call]] | None = None
         self._loaded: list[Tool] = []
 
-    def say(self, role: Role, parts: Sequence[str]) -> None:
+    def say(self, role: Role, parts: Sequence[Part]) -> None:
         self._end_turn()
         self._place_tools()
         self._messages.append(Message(role, parts))
@@ -87,7 +107,7 @@ class History:
         if call:
             calls.append(call)
 
-    def result(self, call_id: str, parts: Sequence[str]) -> None:
+    def result(self, call_id: str, parts: Sequence[Part]) -> None:
         self._end_turn()
         self._messages.append(Message("tool", parts, call_id=call_id))
 

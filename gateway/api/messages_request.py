@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from gateway.api.history import History, function_tool, loaded_note, texts_of, unserved_part
+from gateway.api.history import (
+    History,
+    function_tool,
+    loaded_note,
+    parts_of,
+    texts_of,
+    unserved_part,
+)
 from gateway.api.messages_types import (
     ContentBlock,
     MessagesRequest,
@@ -31,6 +38,9 @@ _CHOICES: dict[str, conversation.ToolChoice] = {
 }
 # What another server's turn may hold, and no prompt here can show.
 _FOREIGN = ("redacted_thinking", "server_tool_use", "mcp_tool_use", "_tool_result")
+_BLANK = ContentBlock(
+    "text"
+)  # For a block that is read apart, so that the rest keep their numbers.
 
 
 def conversation_of(request: MessagesRequest) -> Conversation:
@@ -95,15 +105,17 @@ class _Reader:
             return
         # A message's results come first, since they must follow their calls directly.
         said = []
-        for block in content:
+        for at, block in enumerate(content):
             if block.type == "tool_result":
-                self._result(block, place)
+                self._result(block, f"{place}[{at}]")
             elif block.type in ("tool_addition", "tool_removal"):
                 self._change(block.type, block.tool or ToolChange(), place)
             else:
                 said.append(block)
-        if said:
-            self.history.say(role, _texts(said, place))
+                continue
+            said.append(_BLANK)
+        if any(block is not _BLANK for block in said):
+            self.history.say(role, (_parts if role == "user" else _texts)(said, place))
 
     def _assistant(self, block: ContentBlock, place: str) -> None:
         if block.type == "tool_use":
@@ -121,8 +133,8 @@ class _Reader:
         content, names = block.content, []
         if isinstance(content, list):
             names = [part.tool_name or "" for part in content if part.type == "tool_reference"]
-            content = [part for part in content if part.type != "tool_reference"]
-        parts = _texts(content, place)
+            content = [_BLANK if part.type == "tool_reference" else part for part in content]
+        parts = _parts(content, f"{place}.content")
         self.history.result(block.tool_use_id, [*parts, loaded_note(names)] if names else parts)
         if names:
             self._load(names)
@@ -158,7 +170,16 @@ def _block_texts(block: TextBlock, place: str) -> Sequence[str | None]:
     raise unserved_part(block.type, place)
 
 
+def _image_url(block: TextBlock) -> str | None:
+    if block.type != "image" or not isinstance(block, Part):
+        return None
+    source = block.source if isinstance(block.source, Source) else Source("none")
+    # The bytes say what kind of image it is, and media_type is often wrong.
+    return f"data:;base64,{source.data}" if source.data else source.url or ""
+
+
 _texts = partial(texts_of, _block_texts)
+_parts = partial(parts_of, _block_texts, _image_url)
 
 
 def _document(block: Part, place: str) -> list[str]:

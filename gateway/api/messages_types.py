@@ -33,6 +33,7 @@ class TextBlock(Struct):
 class Source(Struct):
     type: str
     data: str | None = None
+    url: str | None = None
     content: str | list[TextBlock] | None = None
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from gateway.api.free_form import free_form_call
-from gateway.api.history import History, loaded_note, texts_of, unserved_part
+from gateway.api.history import History, loaded_note, parts_of, texts_of, unserved_part
 from gateway.api.packed import unpacked
 from gateway.api.responses_tools import SEARCH, Toolbox, is_served, joined
 from gateway.api.responses_types import (
@@ -25,7 +25,7 @@ from gateway.errors import invalid
 from gateway.options import Options
 from renderers.conversation import Call, Conversation, ResponseFormat, Role, Tool, ToolChoice
 
-_ROLES: dict[str | None, Role] = {"system": "system", "developer": "system", "user": "user"}
+_ROLES: dict[str | None, Role] = {"system": "system", "developer": "system"}
 _TEXTS = frozenset(
     {"input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text"}
 )
@@ -98,6 +98,8 @@ def _read(item: Item, history: History, toolbox: Toolbox, place: str) -> None:
     match item.kind:
         case "message" if item.role == "assistant":
             history.assistant(parts=_texts(item.content, place))
+        case "message" if item.role == "user":
+            history.say("user", _parts(item.content, f"{place}.content"))
         case "message":
             if item.role not in _ROLES:
                 raise invalid(f"{place} needs a role: user, assistant, system or developer.", place)
@@ -111,7 +113,7 @@ def _read(item: Item, history: History, toolbox: Toolbox, place: str) -> None:
         case "function_call" | "custom_tool_call":
             history.assistant(call=_call(item, place))
         case "function_call_output" | "custom_tool_call_output":
-            history.result(_call_id(item, place), _texts(item.output, place))
+            history.result(_call_id(item, place), _parts(item.output, f"{place}.output"))
         case "tool_search_call":
             if item.execution != "server":
                 history.assistant(call=Call(_call_id(item, place), SEARCH, item.arguments or ""))
@@ -132,7 +134,12 @@ def _part_texts(part: Part, place: str) -> list[str | None]:
     return [part.text or part.refusal]
 
 
+def _image_url(part: Part) -> str | None:
+    return part.image_url or "" if part.type == "input_image" else None
+
+
 _texts = partial(texts_of, _part_texts)
+_parts = partial(parts_of, _part_texts, _image_url)
 
 
 def _call(item: Item, place: str) -> Call:

@@ -128,6 +128,12 @@ def page_of_items(stored: Stored, query: Mapping[str, str]) -> Json:
     }
 
 
+def _listed_part(part: Part, text_kind: str) -> Part:
+    if part.type == "input_image":
+        return replace(part, detail=part.detail or "auto")
+    return part if part.refusal else Part(text_kind, part.text or "")
+
+
 def _listed(item: Item) -> Json:
     """With the fields that a request may leave out, and a listing may not."""
     item = replace(item, type=item.kind, status=item.status or "completed")
@@ -136,7 +142,9 @@ def _listed(item: Item) -> Json:
     elif item.type == "message":
         kind = "output_text" if item.role == "assistant" else "input_text"
         parts = item.content if isinstance(item.content, list) else [Part(kind, item.content or "")]
-        item.content = [part if part.refusal else Part(kind, part.text or "") for part in parts]
+        item.content = [_listed_part(part, kind) for part in parts]
+    elif isinstance(item.output, list):
+        item.output = [_listed_part(part, "input_text") for part in item.output]
     elif item.kind.startswith("tool_search"):
         item.execution = item.execution or "client"
     listed: Json = msgspec.to_builtins(item)

@@ -34,6 +34,8 @@ class Part(Struct, omit_defaults=True):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: str | None = None
+    detail: str | None = None
 
 
 class Item(Struct, omit_defaults=True):

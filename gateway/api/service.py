@@ -20,10 +20,8 @@ from gateway.api.records import Record, record_of
 from gateway.api.tracing import describe, trace_headers
 from gateway.batch import generate_batch
 from gateway.catalog import Catalog, Served
-from gateway.engines.engine import Sight
 from gateway.fleet.routing import affinity_of
 from gateway.images.loading import load
-from gateway.images.sight import with_images
 from gateway.model import Job, Model
 from gateway.options import Options
 from gateway.pipeline import Emit, Usage, generate
@@ -132,16 +130,16 @@ class Service:
         served = self._catalog.find(asked.model)
         record_of(http.scope).model = served.model.name
         sent, turns = asked.conversation, {}
-        eyes, sight = served.model.eyes, Sight.NONE
-        if sent.images() and (images := eyes.wanted(sent, sight := served.pool.sight)):
-            sent = with_images(sent, (await load(images, eyes.reader, self._settings)).__getitem__)
+        if sent.images():
+            eyes = served.model.eyes
+            sent = await load(eyes.fitted(sent, served.pool.sight), eyes.reader, self._settings)
         if self.memory and asked.store is not False:
             turns = await self.memory.recall(owner, sent.messages)
 
         def job() -> Job:
             messages = restored(sent.messages, turns, asked.as_given)
             whole = replace(sent, messages=messages) if turns else sent
-            return asked.job(served.model, whole, asked.options, sight)
+            return asked.job(served.model, whole, asked.options)
 
         # Remembered reasoning, and a schema's grammar, can be far larger than the request.
         may_grow = bool(turns or sent.response_format or sent.declared_tools())

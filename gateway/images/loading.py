@@ -11,8 +11,9 @@ import httpx
 
 from gateway.errors import GatewayError
 from gateway.images.reading import ImageReader, bad_image, is_inline
+from gateway.images.sight import with_images
 from gateway.settings import ServerSettings
-from renderers.conversation import Image
+from renderers.conversation import Conversation, Image
 
 MAX_REDIRECTS = 5
 FETCHES_AT_ONCE = 8  # For one request.
@@ -25,19 +26,21 @@ _tls = cache(httpx.create_ssl_context)
 
 
 async def load(
-    images: Sequence[Image], reader: ImageReader, settings: ServerSettings
-) -> dict[Image, Image]:
-    """Each image, and the same one read."""
+    conversation: Conversation, reader: ImageReader, settings: ServerSettings
+) -> Conversation:
+    """With each image read."""
+    images = conversation.images()
     remote = [image for image in images if not is_inline(image)]
     fetched = await _Fetch(reader, settings).all(remote) if remote else {}
     run = asyncio.get_running_loop().run_in_executor
     try:
         async with asyncio.timeout(settings.image_seconds):
             # One at a time, so that requests take turns and a cancelled one stops.
-            return {i: await run(_threads, reader.read, i, fetched.get(i.url)) for i in images}
+            read = {i: await run(_threads, reader.read, i, fetched.get(i.url)) for i in images}
     except TimeoutError:
         message = f"Decoding the images took over {settings.image_seconds:g} seconds. Try again."
         raise GatewayError(503, message, code="overloaded") from None
+    return with_images(conversation, read.__getitem__)
 
 
 def is_listed(url: httpx.URL, hosts: Sequence[str]) -> bool:

@@ -32,25 +32,28 @@ class Eyes:
         self.reader = ImageReader(settings)
         self._renderer, self._vision, self._most = renderer, vision, settings.max_images
 
-    def wanted(self, conversation: Conversation, sight: Sight) -> list[Image]:
-        """The images that the model will be shown. Refuses before any is fetched or decoded."""
+    def fitted(self, conversation: Conversation, sight: Sight) -> Conversation:
+        """As such workers can take it. Refuses before any image is fetched or decoded."""
         if reason := self._why_blind(sight):
             for message in conversation.messages:
                 if message.role != "tool" and (images := message.images):
                     raise bad_image(images[0], f"cannot be served: {reason}. Send only text")
-            return []
-        images = conversation.images()
-        if len(images) > self._most:  # In words that make an agent compact its history.
-            raise too_long(f"{len(images)} images > {self._most} maximum. See --max-images.")
-        return images
+            return with_images(conversation, lambda _: NOTE)
+        count = len(conversation.images())
+        if count > self._most:  # In words that make an agent compact its history.
+            raise too_long(f"{count} images > {self._most} maximum. See --max-images.")
+        if self._vision and sight is Sight.BY_TEXT:
+            return replace(conversation, unspelled=self._vision.lookalikes)
+        return conversation
 
-    def render(self, conversation: Conversation, sight: Sight) -> Prompt:
-        if not conversation.images():
-            return self._renderer.render(conversation)
-        if not (self.wanted(conversation, sight) and self._vision):
-            return self._renderer.render(with_images(conversation, lambda _: NOTE))
-        read = with_images(conversation, lambda i: i if i.size else self.reader.read(i))
-        return self._vision.render(read, read_as_text=sight is Sight.BY_TEXT)
+    def render(self, conversation: Conversation) -> Prompt:
+        """Without a server, the images have been neither fitted nor read."""
+        if conversation.images():
+            conversation = self.fitted(conversation, Sight.BY_IDS)
+            if self._vision and conversation.images():
+                read = with_images(conversation, lambda i: i if i.size else self.reader.read(i))
+                return self._vision.render(read)
+        return self._renderer.render(conversation)
 
     def _why_blind(self, sight: Sight) -> str | None:
         if not self._vision:

@@ -51,7 +51,7 @@ class TurnMemory:
         key = f"{owner}:{turn.calls[0].id}"  # A turn is restored only whole, so one id finds it.
         if self._keep(key, turn) and (shared := self._usable()):
             calls = [(call.id, call.name, str(call.arguments)) for call in turn.calls]
-            data = msgspec.json.encode(_Turn(turn.reasoning, "".join(turn.parts), calls))
+            data = msgspec.json.encode(_Turn(turn.reasoning, turn.text, calls))
             try:
                 await shared.remember(key, data, self._seconds, self._room)
             except StoreError:
@@ -126,7 +126,7 @@ def _is_worn_copy(sent: Message, made: Message, as_given: AsGiven) -> bool:
     return (
         sent.role == "assistant"
         and (reasoning.startswith(piece) or reasoning.endswith(piece))
-        and "".join(sent.parts).strip() == "".join(made.parts).strip()
+        and sent.text.strip() == made.text.strip()
         and len(sent.calls) == len(made.calls)
         and all(
             _is_same_call(back, call) or _is_same_call(back, as_given(call, back))
@@ -171,7 +171,7 @@ def _decoded(data: bytes) -> Message:
 
 
 def _texts(turn: Message) -> list[str]:
-    return [turn.reasoning, *turn.parts, *[str(call.arguments) for call in turn.calls]]
+    return [turn.reasoning, turn.text, *[str(call.arguments) for call in turn.calls]]
 
 
 def _size(turn: Message) -> int:

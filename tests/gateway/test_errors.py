@@ -17,7 +17,7 @@ MISTAKES = [
     ({"messages": [{"role": "function", "content": "x"}]}, "developer"),
     ({"messages": [{"role": "tool", "content": "x"}]}, "tool_call_id"),
     ({"messages": [{"role": "tool", "tool_call_id": "lost"}]}, "lost"),
-    ({"messages": [{"role": "tool", "tool_call_id": "a", "content": IMAGE}]}, "image_url"),
+    ({"messages": [{"role": "system", "content": IMAGE}]}, "image_url"),
     ({"messages": [{"role": "user", "tools": [tool()]}]}, "system"),
     ({"messages": [{"role": "system", "tools": [tool("9lives")]}]}, "9lives"),
     ({"messages": [{"role": "system", "tools": [tool()]}], "tools": [tool()]}, "twice"),

@@ -72,5 +72,4 @@ async def test_real_clients_requests_are_accepted(start):
     assert found
     for name, sent in found.items():
         response = await gateway.post(**sent["body"] | {"model": "m"})
-        has_image = "image_url" in json.dumps(sent["body"]["messages"])
-        assert response.status_code == (400 if has_image else 200), (name, response.text)
+        assert response.status_code == 200, (name, response.text)

@@ -188,17 +188,16 @@ async def test_aliases_are_served_and_listed(start):
 
 
 @needs_shared
-async def test_every_captured_request_without_an_image_is_accepted(start):
+async def test_every_captured_request_is_accepted(start):
     gateway = await start(folder=SHARED / "models" / "kimi-k3", model_alias=["*"])
     found = captures("/v1/")
     assert found
     for name, sent in found.items():
         response = await gateway.http.post(sent["path"], json=sent["body"], headers=sent["headers"])
-        has_image = "image/png" in json.dumps(sent["body"])
-        assert response.status_code == (400 if has_image else 200), (name, response.text)
-        if has_image:
-            assert "Only text is served" in response.text
-        elif sent["body"].get("stream") and sent["path"] != CHAT:
+        assert response.status_code == 200, (name, response.text)
+        if "image/png" in json.dumps(sent["body"]):
+            assert len(gateway.worker.images) == 1, name
+        if sent["body"].get("stream") and sent["path"] != CHAT:
             (fold_response if sent["path"] == RESPONSES else fold_message)(response.text)
         assert "billing" not in gateway.prompt
 

@@ -188,7 +188,10 @@ async def test_text_documents_are_read(gateway):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ({"messages": [user({"type": "image", "source": {"type": "url"}})]}, "'image'"),
+        (
+            {"messages": [user({"type": "image", "source": {"type": "url"}})]},
+            "does not take images",
+        ),
         ({"messages": [user({"type": "document", "source": {"type": "base64"}})]}, "document"),
         ({"messages": [user({"type": "tool_result"})]}, "no tool_use_id"),
         ({"tools": [{"input_schema": SCHEMA}]}, "tools[0] has no name"),

@@ -163,7 +163,7 @@ async def test_an_overflow_is_a_400_except_for_a_streaming_codex(start):
     ("body", "words"),
     [
         ({"input": []}, "Send some input"),
-        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "'input_image'"),
+        ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "'input_file'"),
         ({"input": [{"content": "Hi"}]}, "input[0] needs a role"),
         ({"input": [HI, {"type": "compaction"}]}, "input[1] has the type 'compaction'"),
         ({"input": [{"type": "function_call", "name": "run"}]}, "needs a call_id"),

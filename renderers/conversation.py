@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -100,7 +101,7 @@ class ResponseFormat(Struct, frozen=True):
     one_line: bool = False  # Drop the line breaks and tabs between its parts.
 
 
-class Conversation(Struct, frozen=True):
+class Conversation(Struct, frozen=True, dict=True):
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
     tool_choice: ToolChoice = "auto"
@@ -146,6 +147,7 @@ class Conversation(Struct, frozen=True):
     def prefills_content(self) -> bool:
         return self.prefill and any(self.messages[-1].parts)
 
+    @cached_property
     def images(self) -> list[Image]:
         return [part for message in self.messages for part in message.parts if type(part) is Image]
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import groupby
+from operator import attrgetter
 
 from renderers.arguments import members
 from renderers.conversation import (
@@ -54,6 +55,8 @@ _EFFORTS = {
     "max": "max",
 }
 _DYNAMIC_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,255}")
+_Content = Callable[[Message], Iterable[int | str]]
+_texts: _Content = attrgetter("parts")  # For a message that is known to have no image.
 
 
 class KimiK3Renderer:
@@ -77,12 +80,13 @@ class KimiK3Renderer:
 
         blocks = []
         images: list[Image] = []
+        content = partial(self._placed, images) if conversation.images else _texts
         if conversation.tools:
             blocks.append(self._declaration(_TOOLS, conversation.tools))
         if thinking:
             effort = conversation.effort_among(_EFFORTS) or "max"
             blocks.append(self._directive("thinking-effort", _EFFORT.format(effort)))
-        blocks += self._history(history, thinking, images)
+        blocks += self._history(history, thinking, content)
         if body := _TOOL_CHOICES.get(conversation.tool_choice):
             blocks.append(self._directive("tool-choice", body))
         if (form := conversation.response_format) is not None:
@@ -94,7 +98,7 @@ class KimiK3Renderer:
         return self._encoder.prompt(blocks, channel, images)
 
     def _history(
-        self, messages: Sequence[Message], thinking: bool, images: list[Image]
+        self, messages: Sequence[Message], thinking: bool, content: _Content
     ) -> Iterator[Block]:
         calls: Sequence[Call] = ()
         positions: dict[str, int] = {}
@@ -104,7 +108,7 @@ class KimiK3Renderer:
                 for name, result in _name_results(list(run), calls, positions, answered):
                     answered += 1
                     header = self._open("message", role="tool", tool=name, index=str(answered))
-                    yield (*header, *self._content(result, images), *self._end)
+                    yield (*header, *content(result), *self._end)
                 continue
             for message in run:
                 if message.role == "assistant":
@@ -114,9 +118,9 @@ class KimiK3Renderer:
                 elif message.tools:
                     yield self._declaration(_NEW_TOOLS, message.tools)
                 else:
-                    yield (*self._header(message), *self._content(message, images), *self._end)
+                    yield (*self._header(message), *content(message), *self._end)
 
-    def _content(self, message: Message, images: list[Image]) -> Iterator[int | str]:
+    def _placed(self, images: list[Image], message: Message) -> Iterator[int | str]:
         """Images are listed as they are placed, since results may change order."""
         for part in message.parts:
             if isinstance(part, str):
@@ -133,7 +137,7 @@ class KimiK3Renderer:
         if thinking and answering:
             block += self._close("think")
         if answering:
-            block += (*self._open("response"), *self._content(message, []))
+            block += (*self._open("response"), *_texts(message))
         return block
 
     def _closed_turn(self, message: Message, thinking: bool) -> Block:

@@ -80,7 +80,7 @@ class TemplateRenderer:
                 channel = Channel.CONTENT
         for spelling in conversation.unspelled:  # Real control tokens are stand-ins by now.
             text = text.replace(spelling, f"{spelling[0]}\N{WORD JOINER}{spelling[1:]}")
-        return self._encoder.prompt(self._template.blocks(text), channel, conversation.images())
+        return self._encoder.prompt(self._template.blocks(text), channel, conversation.images)
 
     def _shows(self, messages: list[Message], *texts: str, tools: Sequence[Tool] = ()) -> bool:
         """Whether the template writes these texts, in this order."""

@@ -17,10 +17,8 @@ _BILLING = "x-anthropic-billing-header:"
 
 def without_billing_line(messages: list[Message]) -> list[Message]:
     """Claude Code opens with a line that differs in each request, and would defeat the cache."""
-    first = messages[0] if messages else None
-    texts = (
-        [p for p in first.parts if isinstance(p, str)] if first and first.role == "system" else []
-    )
+    first = messages[0] if messages and messages[0].role == "system" else None
+    texts = [part for part in first.parts if isinstance(part, str)] if first else []
     if not (first and any(text.startswith(_BILLING) for text in texts)):
         return messages
     rests = (p.partition("\n")[2] if p.startswith(_BILLING) else p for p in texts)

@@ -130,7 +130,7 @@ class Service:
         served = self._catalog.find(asked.model)
         record_of(http.scope).model = served.model.name
         sent, turns = asked.conversation, {}
-        if sent.images():
+        if sent.images:
             eyes = served.model.eyes
             sent = await load(eyes.fitted(sent, served.pool.sight), eyes.reader, self._settings)
         if self.memory and asked.store is not False:

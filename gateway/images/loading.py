@@ -29,7 +29,7 @@ async def load(
     conversation: Conversation, reader: ImageReader, settings: ServerSettings
 ) -> Conversation:
     """With each image read."""
-    images = conversation.images()
+    images = conversation.images
     remote = [image for image in images if not is_inline(image)]
     fetched = await _Fetch(reader, settings).all(remote) if remote else {}
     run = asyncio.get_running_loop().run_in_executor

@@ -39,7 +39,7 @@ class Eyes:
                 if message.role != "tool" and (images := message.images):
                     raise bad_image(images[0], f"cannot be served: {reason}. Send only text")
             return with_images(conversation, lambda _: NOTE)
-        count = len(conversation.images())
+        count = len(conversation.images)
         if count > self._most:  # In words that make an agent compact its history.
             raise too_long(f"{count} images > {self._most} maximum. See --max-images.")
         if self._vision and sight is Sight.BY_TEXT:
@@ -48,9 +48,9 @@ class Eyes:
 
     def render(self, conversation: Conversation) -> Prompt:
         """Without a server, the images have been neither fitted nor read."""
-        if conversation.images():
+        if conversation.images:
             conversation = self.fitted(conversation, Sight.BY_IDS)
-            if self._vision and conversation.images():
+            if self._vision and conversation.images:
                 read = with_images(conversation, lambda i: i if i.size else self.reader.read(i))
                 return self._vision.render(read)
         return self._renderer.render(conversation)

@@ -29,7 +29,7 @@ MISTAKES = [
     ({"tool_choice": "required"}, "declare"),
     ({"tool_choice": "always"}, "auto, none, required"),
     ({"messages": [{"role": "user", "content": [{"type": "text", "content": "lost"}]}]}, "text"),
-    ({"messages": [{"role": "user", "content": [{"image_url": {}}]}]}, "text"),
+    ({"messages": [{"role": "user", "content": [{"image_url": {}}]}]}, "`url`"),
     ({"regex": "a+"}, "regex"),
     ({"prompt_logprobs": 0}, "prompt_logprobs"),
     ({"tool_choice": {"type": "function"}}, "name"),

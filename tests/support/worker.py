@@ -303,7 +303,8 @@ class ScriptedWorker:
         count = at + len(ids)
         ids = ids if self.engine == "sglang-incremental" else script.ids[:count]
         meta = {"completion_tokens": count, "cached_tokens": script.cached}
-        meta["prompt_tokens"] = script.prompt_tokens
+        if script.prompt_tokens:
+            meta["prompt_tokens"] = script.prompt_tokens
         meta["finish_reason"] = finish and (
             finish if isinstance(finish, dict) else {"type": finish}
         )

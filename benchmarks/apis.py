@@ -180,6 +180,7 @@ async def main(model, rounds, folder):
         gateway = await asyncio.create_subprocess_exec(
             *(Path(sys.executable).with_name("xtml-gateway"), "serve", "--model", model),
             *("--backend", worker.url, "--port", "0", "--store", f"sqlite://{folder}/store.db"),
+            stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.PIPE,
         )
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 from fastapi import APIRouter, Request, Response
 
@@ -32,6 +32,7 @@ from gateway.errors import invalid
 from gateway.store.responses import ResponseStore, Stored
 from renderers.conversation import ConversationError
 
+_QUICK_TO_DECODE = 128 << 10  # Bytes that take less time than a trip to a thread.
 # Renderers name a field as Chat does.
 _PARAMS: dict[str | None, str] = {
     "messages": "input",
@@ -49,14 +50,17 @@ def _own_params() -> Iterator[None]:
 
 
 async def _decode(store: ResponseStore | None, incoming: Incoming, saves: bool) -> Asked:
+    decoded = cache(partial(decode, incoming.body, ResponsesRequest))
+
     def read() -> Asked | tuple[ResponsesRequest, list[str]]:
-        request = decode(incoming.body, ResponsesRequest)
+        request = decoded()
         references = [item.id or "" for item in request.items() if item.kind == "item_reference"]
         if references or request.previous_response_id:
             return request, references
         return _asked(store, incoming, request, saves)  # Most need no second trip to a thread.
 
-    first = await prepare(read, incoming.heavy)
+    only_decodes = len(incoming.body) < _QUICK_TO_DECODE and decoded().previous_response_id
+    first = await prepare(read, incoming.heavy and not only_decodes)
     if isinstance(first, Asked):
         return first
     request, references = first

@@ -30,7 +30,7 @@ class ToolSpec(Member):
     tools: list[Member] | None = None
 
 
-class Part(Struct, omit_defaults=True):
+class Part(Struct, omit_defaults=True, gc=False):
     type: str
     text: str | None = None
     refusal: str | None = None
@@ -38,7 +38,7 @@ class Part(Struct, omit_defaults=True):
     detail: str | None = None
 
 
-class Item(Struct, omit_defaults=True):
+class Item(Struct, omit_defaults=True, gc=False):
     type: str | None = None
     id: str | None = None
     status: str | None = None

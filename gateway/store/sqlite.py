@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import logging
 import sqlite3
 import time
@@ -12,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec.json import encode
 
 from gateway.store.items import Items
 from gateway.store.responses import FORMAT, Stored, StoreError, check_format
@@ -41,9 +42,11 @@ _LONGEST_KNOWN = """
 SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM segments WHERE id = value) LIMIT 1
 """
 _HISTORY = """
-WITH RECURSIVE chain (depth, id) AS (
-    SELECT 0, ? UNION ALL SELECT depth + 1, parent FROM chain JOIN segments USING (id)
-) SELECT depth, items FROM chain JOIN segments USING (id)
+WITH RECURSIVE chain (depth, row, parent) AS (
+    SELECT 0, rowid, parent FROM segments WHERE id = ?
+    UNION ALL
+    SELECT depth + 1, s.rowid, s.parent FROM chain JOIN segments s ON s.id = chain.parent
+) SELECT depth, items FROM chain JOIN segments ON segments.rowid = row
 """
 _UNNEEDED = """
 SELECT parent FROM segments WHERE id = :id
@@ -71,7 +74,7 @@ class SqliteStore:
     async def save(self, owner: str, name: str, record: bytes, history: Items) -> None:
         def save(db: sqlite3.Connection) -> None:
             db.execute("BEGIN IMMEDIATE")
-            known = db.execute(_LONGEST_KNOWN, [json.dumps(history.marks[::-1])]).fetchone()
+            known = db.execute(_LONGEST_KNOWN, [encode(history.marks[::-1]).decode()]).fetchone()
             segments = history.segments(known[0] if known else "")
             db.executemany("INSERT INTO segments (id, parent, items) VALUES (?, ?, ?)", segments)
             response = f"{owner}:{name}", time.time() + self._seconds, history.tip, record
@@ -137,6 +140,8 @@ def _connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None)
     try:
         check_format(db.execute("PRAGMA user_version").fetchone()[0] or FORMAT)
+        # Rows are tens of kilobytes, and each page costs a system call.
+        db.executescript("PRAGMA page_size = 16384; PRAGMA cache_size = -32768")
         _use_log(db)
         db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; {_TABLES}")
     except BaseException:

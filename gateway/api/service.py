@@ -21,7 +21,7 @@ from gateway.api.tracing import describe, trace_headers
 from gateway.batch import generate_batch
 from gateway.catalog import Catalog, Served
 from gateway.fleet.routing import affinity_of
-from gateway.images.loading import load
+from gateway.images.loading import check_copies, load
 from gateway.model import Job, Model
 from gateway.options import Options
 from gateway.pipeline import Emit, Usage, generate
@@ -133,6 +133,7 @@ class Service:
         if sent.images:
             eyes = served.model.eyes
             sent = await load(eyes.fitted(sent, served.pool.sight), eyes.reader, self._settings)
+            check_copies(sent, asked.options.choices, limit)
         if self.memory and asked.store is not False:
             turns = await self.memory.recall(owner, sent.messages)
 

@@ -9,7 +9,7 @@ from functools import cache
 
 import httpx
 
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, invalid
 from gateway.images.reading import ImageReader, bad_image, is_inline
 from gateway.images.sight import with_images
 from gateway.settings import ServerSettings
@@ -41,6 +41,17 @@ async def load(
         message = f"Decoding the images took over {settings.image_seconds:g} seconds. Try again."
         raise GatewayError(503, message, code="overloaded") from None
     return with_images(conversation, read.__getitem__)
+
+
+def check_copies(conversation: Conversation, choices: int, most_mb: int) -> None:
+    """Each choice has its own request to a worker, with its own copy of the images."""
+    size = sum(len(image.url) for image in conversation.images)
+    if choices > 1 and choices * size > most_mb << 20:
+        raise invalid(
+            f"Each of the {choices} choices takes a copy of the images, {size / 2**20:.2f} MB as "
+            f"Base64, and together they may take {most_mb} MB. Lower n, or see --max-body-mb.",
+            "n",
+        )
 
 
 def is_listed(url: httpx.URL, hosts: Sequence[str]) -> bool:

@@ -190,3 +190,12 @@ def test_a_host_is_listed_by_its_whole_name_and_port(url, listed):
 def test_a_host_is_not_a_url_or_everything(host):
     with pytest.raises(ValidationError, match="HOST"):
         ServerSettings(image_host=[host])
+
+
+async def test_the_choices_copies_of_the_images_are_held_to_the_limit_of_a_body(seeing):
+    gateway = await seeing(max_body_mb=1)
+    messages = [user(image(data_url(PNG + bytes(300_000))))]
+    error = await gateway.refusal(messages=messages, n=3)
+    assert error["param"] == "n" and "1 MB. Lower n, or see --max-body-mb" in error["message"]
+    assert not gateway.worker.requests
+    assert len((await gateway.whole(messages=messages, n=2))["choices"]) == 2

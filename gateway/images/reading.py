@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import threading
 from base64 import b64decode, b64encode
+from collections.abc import Iterator
 from io import BytesIO
+from itertools import islice
 from urllib.parse import unquote_to_bytes
 
 import PIL.Image
@@ -15,6 +18,10 @@ from gateway.errors import GatewayError
 from gateway.settings import ModelSettings
 from renderers.conversation import Image
 
+MAX_SCANS = 100  # Encoders write about ten, and each is a pass over the whole picture.
+_WEBP_COST = 4  # Its decoder takes about 16 bytes for a pixel, where the others take 4.
+_JPEG_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])(..)", re.DOTALL)  # Kind and length.
+_SCAN, _END = b"\xda", b"\xd9"
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _ORIENTATION, _ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)  # EXIF's.
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
@@ -55,10 +62,14 @@ class ImageReader:
             raise bad_image(image, f"is over {most} MB. Shrink it, or see --max-image-mb")
 
     def _decode(self, image: Image, data: bytes) -> tuple[str, tuple[int, int]]:
-        most = self._settings.max_image_megapixels
+        if data.startswith(b"\xff\xd8") and any(islice(_scans(data), MAX_SCANS, None)):
+            raise bad_image(image, f"has over {MAX_SCANS} scans. Save it as a baseline JPEG")
+        most, whose = self._settings.max_image_megapixels, ""
         try:
             with PIL.Image.open(BytesIO(data), formats=_FORMATS) as opened:
                 width, height = opened.size
+                if opened.format == "WEBP":
+                    most, whose = most / _WEBP_COST, ", the limit for WebP"
                 if width * height > most * 1e6:
                     raise PIL.Image.DecompressionBombError
                 opened.draft(None, (1, 1))  # A JPEG is still read to its end, but faster.
@@ -66,12 +77,21 @@ class ImageReader:
                 size = (height, width) if _is_on_its_side(opened) else (width, height)
                 return opened.get_format_mimetype() or "", size
         except PIL.Image.DecompressionBombError:
-            problem = f"is over {most:g} megapixels. Shrink it, or see --max-image-megapixels"
+            problem = f"is over {most:g} megapixels{whose}. Shrink it, or see --max-image-megapixels"
         except PIL.UnidentifiedImageError:
             problem = "is not a PNG, JPEG, WebP or GIF. Convert it to one of those"
         except Exception as error:  # Decoders fail in many ways.
             problem = f"is damaged ({error}). Send the whole file"
         raise bad_image(image, problem)
+
+
+def _scans(jpeg: bytes) -> Iterator[re.Match[bytes]]:
+    """Those of the picture itself: not of a thumbnail in a segment, or of what follows the end."""
+    at = 0
+    while (segment := _JPEG_SEGMENT.search(jpeg, at)) and segment[1] != _END:
+        if segment[1] == _SCAN:
+            yield segment
+        at = segment.start(2) + int.from_bytes(segment[2])
 
 
 def _is_on_its_side(opened: PIL.Image.Image) -> bool:

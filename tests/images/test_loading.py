@@ -199,3 +199,28 @@ async def test_the_choices_copies_of_the_images_are_held_to_the_limit_of_a_body(
     assert error["param"] == "n" and "1 MB. Lower n, or see --max-body-mb" in error["message"]
     assert not gateway.worker.requests
     assert len((await gateway.whole(messages=messages, n=2))["choices"]) == 2
+
+
+async def test_a_webp_has_a_quarter_of_the_pixels(seeing):
+    gateway = await seeing(max_image_megapixels=1)
+    said = await problem(gateway, data_url(picture(500, 501, "WEBP")))
+    assert "over 0.25 megapixels, the limit for WebP" in said
+    await gateway.whole(messages=[user(image(data_url(picture(500, 500, "WEBP"))))])
+
+
+def jpeg_of(scans):
+    data = picture(kind="JPEG", progressive=True)
+    last = data[data.rindex(b"\xff\xda") : -2]
+    return data[:-2] + last * (scans - data.count(b"\xff\xda")) + data[-2:]
+
+
+async def test_a_jpeg_with_too_many_scans_is_refused(seeing):
+    gateway = await seeing()
+    assert "over 100 scans" in await problem(gateway, data_url(jpeg_of(101)))
+    await gateway.whole(messages=[user(image(data_url(jpeg_of(100))))])
+
+
+def test_scans_in_a_jpegs_metadata_or_after_its_end_do_not_count():
+    other = jpeg_of(101)
+    url = data_url(picture(kind="JPEG", progressive=True, comment=other) + other)
+    assert ImageReader(ModelSettings(model="m")).read(Image(url, "here")).size == (64, 48)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.engines.connection import CONNECT_ERRORS
-from gateway.engines.engine import Attempt
+from gateway.engines.engine import Attempt, TokenStream
 from gateway.errors import GatewayError, WorkerError, too_long
 from gateway.fleet.pool import Pool
 from gateway.fleet.worker import Rank, Worker
@@ -109,6 +109,7 @@ class _Choice:
             stall_seconds=pool.settings.stall_seconds,
         )
         self._moves = 0
+        self._counted = False  # The prompt, by a worker.
         self._accepted = False  # By the worker of the latest attempt.
         self._failed: set[Worker] = set()
         self._busy: set[Worker] = set()
@@ -168,16 +169,21 @@ class _Choice:
                     await emit(index, events if self._held is None else self._release(events))
                 await stream.settle()
         finally:
-            if index == 0 and attempt is self._first:  # The prompt is counted once.
-                if attempt.prompt.images and stream.prompt_tokens:  # Its flags may resize them.
-                    uncounted = attempt.prompt.length - self._job.prompt_tokens
-                    trip.usage.prompt = stream.prompt_tokens - uncounted
-                cached = trip.usage.cached or stream.cached_tokens or 0
-                trip.usage.cached = min(cached, trip.usage.prompt)
+            if index == 0:  # The prompt is counted once.
+                self._count_prompt(attempt, stream)
         worker.breaker.succeeded()
         cut = stream.finish == "length" or reply.halt in ("loop", "budget")
         worker.loops += cut and reply.ends_in_a_loop()
         return cut
+
+    def _count_prompt(self, attempt: Attempt, stream: TokenStream) -> None:
+        """A worker's flags may resize images, and an attempt that ends early may give no count."""
+        usage = self._trip.usage
+        if attempt.prompt.images and stream.prompt_tokens and not self._counted:
+            uncounted = attempt.prompt.length - self._job.prompt_tokens  # With the reply so far.
+            usage.prompt, self._counted = stream.prompt_tokens - uncounted, True
+        cached = stream.cached_tokens if attempt is self._first else None
+        usage.cached = min(usage.cached or cached or 0, usage.prompt)
 
     def _note_first_token(self, now: float) -> None:
         trip = self._trip

@@ -182,6 +182,19 @@ async def test_a_reply_that_moves_takes_its_images_and_no_slot_that_it_wrote(see
     assert [worker.images for worker in workers] == [[url_of()]] * 2
 
 
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+async def test_a_reply_that_moves_keeps_the_workers_count(seeing_folder, engine):
+    workers = [ScriptedWorker(engine), ScriptedWorker(engine)]
+    async with running_fleet(seeing_folder, workers, store="none") as gateway:
+        ids = gateway.ids(answer("Red"))
+        workers[0].queue = workers[1].queue
+        workers[0].queue += [
+            Script(ids[:2], reset=True, prompt_tokens=7777),
+            Script(ids[2:], prompt_tokens=7779),
+        ]
+        assert await prompt_tokens(gateway, user(image())) == 7777
+
+
 def test_conversations_that_open_with_different_images_are_routed_apart():
     def affinity(*messages):
         request = decode(_json(messages), ChatRequest)

@@ -11,6 +11,9 @@ import httpx
 from gateway.engines.connection import Connection
 from gateway.engines.detect import detect
 from gateway.engines.diagnosis import Diagnosis, Finding
+from gateway.engines.engine import Engine
+from gateway.engines.sglang import Sglang
+from gateway.engines.vllm import Vllm, VllmCompletions
 from gateway.errors import SetupError
 from gateway.fleet.kubernetes import watch_service
 from gateway.model import Model
@@ -22,6 +25,13 @@ from renderers.conversation import Conversation, Message, ResponseFormat
 LISTING_SECONDS = 10.0
 Findings = dict[str, dict[str, Finding]]
 """By worker, then by topic."""
+# What would let a worker take images, and whether that is only a flag.
+_CURES: dict[type[Engine], tuple[str, bool]] = {
+    Vllm: ("Upgrade it to vLLM 0.28 or later", False),
+    VllmCompletions: ("Start it with --enable-scale-out, on vLLM 0.32 or later", True),
+    Sglang: ("Start it with --enable-multimodal, on the model with its vision encoder", True),
+}
+_NO_CURE = ("Use SGLang, or vLLM 0.28 or later", False)
 
 
 async def check(settings: ServerSettings, pools: Sequence[PoolSettings]) -> tuple[str, int]:
@@ -40,12 +50,14 @@ async def check(settings: ServerSettings, pools: Sequence[PoolSettings]) -> tupl
 
 async def _check_pool(model: Model, pool: PoolSettings, salt: str | None) -> Findings:
     tls, alphabet = client_context(pool), _alphabet(model)
+    engines: dict[str, Engine] = {}
 
     async def probe(url: str) -> dict[str, Finding]:
         connection = Connection(url, pool.backend_api_key, tls, pool.connect_seconds)
         try:
             engine = await detect(connection)
             (await connection.control.get(engine.ready_path)).raise_for_status()
+            engines[url] = engine
             return await Diagnosis(engine, model.tokenizer, alphabet, salt).findings()
         except httpx.HTTPStatusError as error:
             status = error.response.status_code
@@ -65,7 +77,23 @@ async def _check_pool(model: Model, pool: PoolSettings, salt: str | None) -> Fin
         if not endpoints:
             found[service] = _absent("no workers", "No ready endpoint was found, as logged above.")
     listed = sorted(urls)
-    return found | dict(zip(listed, await asyncio.gather(*map(probe, listed)), strict=True))
+    found |= zip(listed, await asyncio.gather(*map(probe, listed)), strict=True)
+    if model.eyes.are_open:
+        some_see = any(engine.sight for engine in engines.values())
+        for url, engine in engines.items():
+            found[url]["images"] = _images(engine, some_see)
+    return found
+
+
+def _images(engine: Engine, some_see: bool) -> Finding:
+    if engine.sight:
+        return Finding("offered")
+    cure, is_a_flag = _CURES.get(type(engine), _NO_CURE)
+    remark = (
+        f"The worker takes no images, which turns them off for the whole model. {cure}. To serve "
+        "only text, give the gateway --max-images 0."
+    )
+    return Finding("none", remark, is_a_flag or some_see)
 
 
 def _absent(result: str, remark: str) -> dict[str, Finding]:

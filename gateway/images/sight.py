@@ -32,6 +32,11 @@ class Eyes:
         self.reader = ImageReader(settings)
         self._renderer, self._vision, self._most = renderer, vision, settings.max_images
 
+    @property
+    def are_open(self) -> bool:
+        """Whether images are served, given workers that take them."""
+        return self._why_blind(Sight.BY_IDS) is None
+
     def fitted(self, conversation: Conversation, sight: Sight) -> Conversation:
         """As such workers can take it. Refuses before any image is fetched or decoded."""
         if reason := self._why_blind(sight):

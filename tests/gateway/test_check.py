@@ -15,6 +15,7 @@ from gateway.engines import diagnosis
 from gateway.errors import SetupError
 from tests.support.families import FAMILIES
 from tests.support.gateway import load_model
+from tests.support.images import write_seeing_k3
 from tests.support.vocabulary import K3_CONTROLS, write_tiktoken_model
 from tests.support.worker import ENGINES, Script, ScriptedWorker
 
@@ -142,6 +143,35 @@ async def test_a_worker_that_cannot_isolate_caches_fails_if_that_is_asked_for(ru
     options = ["--api-key", "k", "--isolate-caches"]
     status, report = await run(Patient(k3.tokenizer, "tensorrt_llm"), options=options)
     assert status == 1 and "takes no cache_salt" in report
+
+
+@pytest.mark.parametrize(
+    ("engine", "fault", "fix", "is_a_flag"),
+    [
+        ("vllm", {"version": "0.26.0"}, "Upgrade it to vLLM 0.28", False),
+        ("vllm-completions", {}, "Start it with --enable-scale-out", True),
+        ("sglang", {"has_vision": False}, "--enable-multimodal", True),
+        ("tensorrt_llm", {}, "Use SGLang", False),
+    ],
+)
+async def test_a_blind_worker_is_a_problem_if_a_flag_fixes_it_or_others_see(
+    run, tmp_path, engine, fault, fix, is_a_flag
+):
+    folder = write_seeing_k3(tmp_path)
+    tokenizer = load_model(folder).tokenizer
+    status, report = await run(Patient(tokenizer, engine, **fault), folder=folder)
+    assert status == is_a_flag and "ABORT IMAGES" in report and fix in report
+    status, report = await run(Patient(tokenizer, engine, **fault), Patient(tokenizer), folder=folder)
+    assert status == 1 and report.endswith("1 problem.")
+    assert "by id offered" in report and "Problem: images" in report
+
+
+async def test_images_are_not_checked_where_none_are_served(run, k3, tmp_path):
+    assert "IMAGES" not in (await run(Patient(k3.tokenizer)))[1]
+    folder = write_seeing_k3(tmp_path)
+    worker = Patient(load_model(folder).tokenizer, "sglang", has_vision=False)
+    status, report = await run(worker, folder=folder, options=["--max-images", 0])
+    assert status == 0 and "IMAGES" not in report
 
 
 async def test_a_workers_words_cannot_drive_the_terminal(run, k3):

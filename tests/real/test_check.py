@@ -32,7 +32,7 @@ class TestAWorkerSetUpWell:
 
     def test_passes(self, vllm):
         status, report = check(K3, vllm)
-        assert "vLLM 0.32.0 8192 matches enforced reported by id No problems." in report
+        assert "vLLM 0.32.0 8192 matches enforced reported by id offered No problems." in report
         assert status == 0
 
     @pytest.mark.parametrize("other", ["kimi-k2.6", "qwen3"])

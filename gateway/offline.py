@@ -14,8 +14,10 @@ from msgspec.structs import replace
 from gateway.api.body import decode
 from gateway.api.chat import chat_job
 from gateway.api.chat_reply import ChatReply
+from gateway.api.chat_request import conversation_of, options_of
 from gateway.api.chat_types import ChatMessage, ChatRequest
 from gateway.errors import GatewayError, SetupError
+from gateway.images.sight import NOTE, with_images
 from gateway.model import Job, Model
 from gateway.pipeline import Usage
 from gateway.reply import Reply
@@ -64,7 +66,7 @@ def parse(model: Model, output: bytes, body: bytes | None, cut: bool) -> Json:
         request = ChatRequest(messages=[ChatMessage("user", "")], tools=tools)
     else:
         request = decode(body, ChatRequest)
-    job = chat_job(model, request)
+    job = _text_job(model, request)
     return _reply(request, job, ids, cut, job.prompt.length if body else 0)
 
 
@@ -78,12 +80,17 @@ def _replay(model: Model, saved: bytes, body: bytes | None, cut: bool) -> Json:
     if text.rstrip("\ufffd") != exchange.output_text.rstrip("\ufffd"):
         raise SetupError("The output_ids do not spell the output_text here. Check --model.")
     request = decode(body or bytes(exchange.request), ChatRequest)
-    job = chat_job(model, request)
+    job = _text_job(model, request)
     if body is None:  # The server's own default effort may have opened another channel.
         channel = exchange.channel
         tags = model.tags(job.conversation, channel)
         job = replace(job, prompt=replace(job.prompt, channel=channel), tags=tags)
     return _reply(request, job, exchange.output_ids, cut or exchange.cut, job.prompt.length)
+
+
+def _text_job(model: Model, request: ChatRequest) -> Job:
+    """Parsing needs no pixels, and nothing here fetches them."""
+    return model.prepare(with_images(conversation_of(request), lambda _: NOTE), options_of(request))
 
 
 def _reply(request: ChatRequest, job: Job, ids: list[int], cut: bool, prompt_tokens: int) -> Json:

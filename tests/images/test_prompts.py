@@ -212,6 +212,17 @@ def test_render_shows_an_image_as_its_slot(seeing_folder):
     assert stretches[at - 1 : at + 2 : 2] == [(False, "before"), (False, "after")]
 
 
+def test_parse_needs_none_of_a_requests_images(seeing_folder):
+    model = load_model(seeing_folder)
+    request = {"messages": [user("See:", image("https://cdn.example/cat.png"))]}
+    ids = model.tokenizer.encode("A cat")
+    saved = {"request": request, "channel": "content", "output_ids": ids, "output_text": "A cat"}
+    reply = offline.parse(model, json.dumps(saved | {"cut": True}).encode(), None, False)
+    assert reply["choices"][0]["message"]["content"] == "A cat"
+    reply = offline.parse(model, json.dumps(ids).encode(), json.dumps(request).encode(), True)
+    assert reply["choices"][0]["message"]["reasoning_content"] == "A cat"
+
+
 def _json(messages):
     return json.dumps({"messages": messages}).encode()
 

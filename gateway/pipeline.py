@@ -23,6 +23,7 @@ from gateway.model import Job
 from gateway.reply import Reply
 from parsers.events import Event, Recovery
 from renderers.conversation import Channel
+from renderers.vision import unspelled
 
 Emit = Callable[[int, list[Event]], Awaitable[None]]
 """Takes a choice's index and its next events. The first call shows that a worker agreed."""
@@ -109,6 +110,7 @@ class _Choice:
             stall_seconds=pool.settings.stall_seconds,
         )
         self._moves = 0
+        self._resumed_at = 0  # The ids that the reply had before the latest attempt.
         self._counted = False  # The prompt, by a worker.
         self._accepted = False  # By the worker of the latest attempt.
         self._failed: set[Worker] = set()
@@ -148,7 +150,7 @@ class _Choice:
         worker, reply, trip = rank.worker, self._reply, self._trip
         index, emit, count_gap = self._index, self._emit, self._metrics.count_gap
         assert worker.engine
-        trip.worker = worker.url
+        trip.worker, self._resumed_at = worker.url, len(reply.ids)
         stream = worker.engine.stream(replace(attempt, rank=rank.number))
         self._accepted = False
         try:
@@ -215,7 +217,7 @@ class _Choice:
     ) -> tuple[Attempt | None, bool]:
         """The next attempt or, if the reply turns out to be whole, None and whether it was cut."""
         if not (
-            self._may_go_on(error, worker, failed)
+            self._may_go_on(error, worker)
             and self._pool.candidates(self._failed | self._busy)
         ):
             raise error
@@ -230,7 +232,7 @@ class _Choice:
         is_free = parser.in_free_text() and (
             parser.channel is Channel.REASONING or not forces_content
         )
-        resumed = self._has_output(failed)
+        resumed = self._has_output()
         if not resumed:
             following = failed
         elif is_free or not (grammar and grammar.binding):
@@ -245,10 +247,10 @@ class _Choice:
         self._metrics.failed_over(resumed)
         return following, False
 
-    def _has_output(self, attempt: Attempt) -> bool:
-        return len(self._reply.ids) > self._first.limit - attempt.limit
+    def _has_output(self) -> bool:
+        return len(self._reply.ids) > self._resumed_at
 
-    def _may_go_on(self, error: GatewayError, worker: Worker, failed: Attempt) -> bool:
+    def _may_go_on(self, error: GatewayError, worker: Worker) -> bool:
         if isinstance(error, WorkerError):
             worker.failed(error)
             self._failed.add(worker)
@@ -258,7 +260,7 @@ class _Choice:
             return False
         if isinstance(error.__cause__, CONNECT_ERRORS):  # The request never arrived.
             return True
-        if worker in self._busy and not self._has_output(failed):
+        if worker in self._busy and not self._has_output():
             return self._pool.retries.spend()
         # It may be this request that kills workers, so it gets few more chances.
         self._moves += 1
@@ -272,11 +274,12 @@ class _Choice:
         tags = None
         if job.grammar and channel:
             tags = await asyncio.to_thread(job.model.tags, job.conversation, channel)
+        sent = unspelled(ids.tolist(), job.conversation.unspelled, job.model.tokenizer)
         return replace(
             first,
-            prompt=job.prompt.extended(ids.tolist()),
+            prompt=job.prompt.extended(sent),
             options=replace(job.options, min_tokens=max(0, job.options.min_tokens - len(ids))),
-            limit=first.limit - len(ids),
+            limit=max(1, first.limit - max(len(ids), len(sent))),  # Joiners take room too.
             tags=tags,
             has_thought=channel is Channel.CONTENT and job.prompt.channel is not Channel.CONTENT,
         )

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -101,3 +104,20 @@ class Vision:
         encode, words = self._tokenizer.encode, self._words
         cuts = (encode(words[:at]) + encode(words[at:]) for at in range(1, len(words)))
         return next(ids for ids in cuts if ids != self._slot.words)
+
+
+def unspelled(ids: list[int], spellings: Sequence[str], tokenizer: Tokenizer) -> list[int]:
+    """A reply's ids, with a word joiner between two tokens of each of these spellings.
+
+    Nothing is encoded again, since the ids may end inside a character. A token that holds a whole
+    spelling is a slot with no image, and is left out.
+    """
+    if not spellings:
+        return ids
+    sought = re.compile(b"|".join(re.escape(spelling.encode()) for spelling in spellings))
+    kept = [token for token in ids if not sought.search(tokenizer.bytes[token])]
+    pieces = [tokenizer.bytes[token] for token in kept]
+    ends = list(accumulate(map(len, pieces)))
+    firsts = {bisect_right(ends, found.start()) for found in sought.finditer(b"".join(pieces))}
+    joiner = tokenizer.encode("\N{WORD JOINER}")
+    return [each for at, token in enumerate(kept) for each in (token, *joiner * (at in firsts))]

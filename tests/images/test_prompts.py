@@ -272,3 +272,28 @@ async def test_a_shape_that_the_model_refuses_is_named(start):
     gateway = await family_gateway(start, "qwen3.5")
     error = await gateway.refusal(messages=[user(image(), image(url_of(500, 2)))])
     assert error["param"] == "messages[0].content[1]" and "200 times" in error["message"]
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("family", "text"), [("qwen3.5", "<image>"), ("muse-glimmer", "<|patch|>")]
+)
+async def test_sglang_finds_no_image_in_a_reply_that_goes_on(family, text):
+    workers = [ScriptedWorker("sglang", window=1000), ScriptedWorker("sglang", window=1000)]
+    async with running_fleet(SHARED / "models" / family, workers, store="none") as gateway:
+        tokenizer, sent = gateway.model.tokenizer, []
+        ids = tokenizer.encode(f"An {text}{text} tag")
+
+        def reply(body):
+            sent.append(body)
+            return Script(tokenizer.encode("!")) if sent[1:] else Script(ids, finish=None)
+
+        for worker in workers:
+            worker.script = reply
+        said = await gateway.whole(messages=[user(image())])
+    first, second = (body["input_ids"] for body in sent)
+    added = tokenizer.decode(second[len(first) :])
+    assert text not in added and added.replace("\N{WORD JOINER}", "") == tokenizer.decode(ids)
+    assert "\N{WORD JOINER}" not in json.dumps(said, ensure_ascii=False)
+    ends = {len(body["input_ids"]) + body["sampling_params"]["max_new_tokens"] for body in sent}
+    assert len(ends) == 1

@@ -28,6 +28,8 @@ def without_billing_line(messages: list[Message]) -> list[Message]:
 
 def unserved_part(kind: str, place: str) -> GatewayError:
     served = "Only text is served, and images from users and tools."
+    if kind in ("image", "image_url", "input_image"):
+        served = "Images go in user messages and tool results, in this API's own kind of part."
     return invalid(f"{place} has a part of type {kind!r}. {served}", place)
 
 

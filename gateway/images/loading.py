@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -20,6 +21,7 @@ FETCHES_AT_ONCE = 8  # For one request.
 _PORTS = {"http": 80, "https": 443}
 # Some sites refuse a library's default agent. A compressed body could unpack past any limit.
 _HEADERS = {"user-agent": "xtml-gateway", "accept": "image/*", "accept-encoding": "identity"}
+_COMPRESSED = re.compile(r"\b(gzip|deflate|br|zstd|compress)\b")  # Hosts put other words there.
 # Their own, so that text never queues behind a large picture.
 _threads = ThreadPoolExecutor(2, "images")
 _tls = cache(httpx.create_ssl_context)
@@ -113,6 +115,8 @@ class _Fetch:
     async def _body(self, image: Image, response: httpx.Response) -> bytes:
         if response.status_code != 200:
             raise _unfetched(image, f"its host answers {response.status_code}")
+        if packed := _COMPRESSED.search(response.headers.get("content-encoding", "").lower()):
+            raise _unfetched(image, f"its host sends it with Content-Encoding {packed[0]}, unasked")
         data = bytearray()
         async for piece in response.aiter_raw():
             data += piece

@@ -24,6 +24,8 @@ _JPEG_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])(..)", re.DOTALL)  # Kin
 _SCAN, _END = b"\xda", b"\xd9"
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _ORIENTATION, _ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)  # EXIF's.
+_DATA_URL = re.compile(r"\s*data:", re.IGNORECASE)
+_BARE = re.compile(r"\s*(iVBORw0KGg|[/_]9j[/_]|UklGR|R0lGOD)")  # How the formats begin in Base64.
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 
 
@@ -33,7 +35,7 @@ def bad_image(image: Image, problem: str) -> GatewayError:
 
 
 def is_inline(image: Image) -> bool:
-    return image.url[:5].lower() == "data:"
+    return bool(_DATA_URL.match(image.url) or _BARE.match(image.url))
 
 
 class ImageReader:
@@ -102,6 +104,8 @@ def _is_on_its_side(opened: PIL.Image.Image) -> bool:
 
 
 def _inline_bytes(image: Image) -> bytes:
+    if _BARE.match(image.url):
+        raise bad_image(image, "lacks the data: prefix. Send it as data:image/png;base64,...")
     if not is_inline(image):
         raise bad_image(image, "is not inline. Send it as data:image/png;base64,...")
     head, _, text = image.url.partition(",")

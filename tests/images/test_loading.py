@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import random
 from urllib.parse import quote
 
@@ -36,11 +37,12 @@ async def test_workers_get_a_clean_data_url_however_it_was_written(seeing):
         f"data:image/png;base64,{base64.encodebytes(PNG).decode()}",
         f"data:image/jpeg;charset=utf-8;base64,{LETTERS.rstrip('=')}",
         f"DATA:;BASE64,{base64.urlsafe_b64encode(PNG).decode()}",
+        f" \n{url_of()}\n",
         f"data:image/png;base64,{quote(LETTERS, safe='')}",
     ]
     bare = {"type": "image_url", "image_url": url_of()}
     await gateway.whole(messages=[user(*map(image, urls), bare)])
-    assert gateway.worker.images == [url_of()] * 5
+    assert gateway.worker.images == [url_of()] * 6
 
 
 @pytest.mark.parametrize("kind", ["png", "jpeg", "webp", "gif"])
@@ -70,7 +72,10 @@ async def test_a_bad_image_is_named_with_its_cause(seeing):
         url_of(1000, 501): "--max-image-megapixels",
         "file:///cat.png": "http or https",
         "cat.png": "http or https",
-        LETTERS: "data:image/png;base64,",
+        **{
+            base64.b64encode(picture(kind=kind)).decode(): "lacks the data: prefix"
+            for kind in ("PNG", "JPEG", "WEBP", "GIF")
+        },
     }
     for url, cause in causes.items():
         assert cause in await problem(gateway, url)
@@ -95,6 +100,8 @@ async def sites():
                 return web.Response(body=PNG)
             case "/large":
                 return web.Response(body=large)
+            case "/packed":
+                return web.Response(body=gzip.compress(PNG), headers={"content-encoding": "gzip"})
             case "/page":
                 return web.Response(text="<html>")
             case "/go":
@@ -149,6 +156,7 @@ async def test_a_fetch_that_fails_says_why(seeing, sites):
     await sites[1].close()
     gateway = await seeing(image_host=[site.name for site in sites], max_image_mb=1)
     causes = {"gone": "404", "go": "redirects over", "page": "not a PNG", "endless": "over 1 MB"}
+    causes["packed"] = "Content-Encoding gzip"
     for path, cause in causes.items():
         assert cause in await problem(gateway, f"http://{sites[0].name}/{path}")
     assert "cannot be fetched" in await problem(gateway, f"http://{sites[1].name}/cat")

@@ -155,11 +155,11 @@ def test_a_template_with_no_place_for_images_has_no_vision(tmp_path, monkeypatch
     assert NOTE in model.tokenizer.decode(ids)
 
 
-@pytest.mark.parametrize("role", ["system", "assistant"])
+@pytest.mark.parametrize("role", ["system", "developer", "assistant"])
 async def test_only_users_and_tools_send_images(seeing, role):
     gateway = await seeing()
     error = await gateway.refusal(messages=[user(image()) | {"role": role}, user("Hi")])
-    assert "image_url" in error["message"]
+    assert "'image_url'. Images go in user messages and tool results" in error["message"]
 
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])

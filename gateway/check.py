@@ -8,12 +8,11 @@ from collections.abc import Sequence
 
 import httpx
 
+from gateway.engines.advice import advice_for
 from gateway.engines.connection import Connection
 from gateway.engines.detect import detect
 from gateway.engines.diagnosis import Diagnosis, Finding
 from gateway.engines.engine import Engine
-from gateway.engines.sglang import Sglang
-from gateway.engines.vllm import Vllm, VllmCompletions
 from gateway.errors import SetupError
 from gateway.fleet.kubernetes import watch_service
 from gateway.model import Model
@@ -25,13 +24,6 @@ from renderers.conversation import Conversation, Message, ResponseFormat
 LISTING_SECONDS = 10.0
 Findings = dict[str, dict[str, Finding]]
 """By worker, then by topic."""
-# What would let a worker take images, and whether that is only a flag.
-_CURES: dict[type[Engine], tuple[str, bool]] = {
-    Vllm: ("Upgrade it to vLLM 0.28 or later", False),
-    VllmCompletions: ("Start it with --enable-scale-out, on vLLM 0.32 or later", True),
-    Sglang: ("Start it with --enable-multimodal, on the model with its vision encoder", True),
-}
-_NO_CURE = ("Use SGLang, or vLLM 0.28 or later", False)
 
 
 async def check(settings: ServerSettings, pools: Sequence[PoolSettings]) -> tuple[str, int]:
@@ -88,12 +80,12 @@ async def _check_pool(model: Model, pool: PoolSettings, salt: str | None) -> Fin
 def _images(engine: Engine, some_see: bool) -> Finding:
     if engine.sight:
         return Finding("offered")
-    cure, is_a_flag = _CURES.get(type(engine), _NO_CURE)
+    advice = advice_for(engine)
     remark = (
-        f"The worker takes no images, which turns them off for the whole model. {cure}. To serve "
-        "only text, give the gateway --max-images 0."
+        f"The worker takes no images, which turns them off for the whole model. {advice.images} "
+        "To serve only text, give the gateway --max-images 0."
     )
-    return Finding("none", remark, is_a_flag or some_see)
+    return Finding("none", remark, advice.sees_by_flag or some_see)
 
 
 def _absent(result: str, remark: str) -> dict[str, Finding]:

@@ -217,8 +217,7 @@ class _Choice:
     ) -> tuple[Attempt | None, bool]:
         """The next attempt or, if the reply turns out to be whole, None and whether it was cut."""
         if not (
-            self._may_go_on(error, worker)
-            and self._pool.candidates(self._failed | self._busy)
+            self._may_go_on(error, worker) and self._pool.candidates(self._failed | self._busy)
         ):
             raise error
         job, ids, parser = self._job, self._reply.ids, self._reply.parser

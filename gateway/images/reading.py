@@ -79,7 +79,9 @@ class ImageReader:
                 size = (height, width) if _is_on_its_side(opened) else (width, height)
                 return opened.get_format_mimetype() or "", size
         except PIL.Image.DecompressionBombError:
-            problem = f"is over {most:g} megapixels{whose}. Shrink it, or see --max-image-megapixels"
+            problem = (
+                f"is over {most:g} megapixels{whose}. Shrink it, or see --max-image-megapixels"
+            )
         except PIL.UnidentifiedImageError:
             problem = "is not a PNG, JPEG, WebP or GIF. Convert it to one of those"
         except Exception as error:  # Decoders fail in many ways.

@@ -149,8 +149,8 @@ async def test_a_worker_that_cannot_isolate_caches_fails_if_that_is_asked_for(ru
     ("engine", "fault", "fix", "is_a_flag"),
     [
         ("vllm", {"version": "0.26.0"}, "Upgrade it to vLLM 0.28", False),
-        ("vllm-completions", {}, "Start it with --enable-scale-out", True),
-        ("sglang", {"has_vision": False}, "--enable-multimodal", True),
+        ("vllm-completions", {}, "--enable-scale-out, on vLLM 0.30", True),
+        ("sglang", {"has_vision": False}, "without --language-model-only", True),
         ("tensorrt_llm", {}, "Use SGLang", False),
     ],
 )
@@ -161,7 +161,9 @@ async def test_a_blind_worker_is_a_problem_if_a_flag_fixes_it_or_others_see(
     tokenizer = load_model(folder).tokenizer
     status, report = await run(Patient(tokenizer, engine, **fault), folder=folder)
     assert status == is_a_flag and "ABORT IMAGES" in report and fix in report
-    status, report = await run(Patient(tokenizer, engine, **fault), Patient(tokenizer), folder=folder)
+    status, report = await run(
+        Patient(tokenizer, engine, **fault), Patient(tokenizer), folder=folder
+    )
     assert status == 1 and report.endswith("1 problem.")
     assert "by id offered" in report and "Problem: images" in report
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import regex
@@ -64,6 +64,7 @@ class State:
         for first in map(chr, (*range(128), *range(0xD800, 0xD840))):
             if begun := [rule for rule in patterns if rule[0].match(first, partial=True)]:
                 self.rules[first] = begun
+        self.next_marker = regex.compile("|".join(f"(?:{p.pattern})" for p, _ in patterns)).search
         self.next_candidate = re.compile(f"[{re.escape(''.join(self.rules))}\ud800-\udfff]").search
 
 
@@ -80,6 +81,15 @@ class Scanner(Parser):
 
     def _enter(self, state: State | None) -> None:
         self._state, self.channel = state, state.channel if state else None
+
+    def _read(self, ids: Sequence[int]) -> None:
+        if len(ids) > 1 and self.channel is Channel.REASONING and self._state:
+            text = self._pending + b"".join(map(self._bytes, ids)).decode(errors="replace")
+            if self._state.next_marker(text):  # Only the ids up to its end count as reasoning.
+                for token in ids:
+                    super()._read((token,))
+                return
+        super()._read(ids)
 
     def _on_text(self, text: str) -> None:
         if self._pending:

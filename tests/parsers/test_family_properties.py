@@ -129,6 +129,16 @@ def test_any_ids_give_one_orderly_reply_however_they_are_batched(
     assert outcome(sizes) == outcome([]) == outcome([1] * len(ids))
 
 
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "minimax-m2", "deepseek-v4"])
+def test_a_call_that_ends_the_reasoning_is_not_counted_as_reasoning(small, family):
+    model = small(family)
+    written = turn(family, "Hm", "", [("run", {"text": "a" * 99})]).replace("⟦</think>⟧", "")
+    job, ids = job_for(model, {"tools": TOOLS}), marked(model, written)
+    batchings = [[1] * len(ids), *([first, len(ids)] for first in range(1, 60))]
+    counts = {read(job, ids, sizes, False)[0].parser.reasoning_tokens for sizes in batchings}
+    assert len(counts) == 1 and counts.pop() < 40
+
+
 @pytest.mark.parametrize("family", KNOWN)
 def test_a_forced_calls_grammar_allows_just_valid_calls(small, family):
     model = small(family)

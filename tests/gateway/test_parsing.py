@@ -107,14 +107,15 @@ async def test_with_thinking_off_each_piece_is_sent_at_once(gateway):
 
 
 async def test_a_calls_name_and_string_arguments_go_out_before_it_ends(gateway):
-    begun = '⟨/think⟩⟨tools⟩⟨call tool="run"⟩⟨argument key="text"⟩' + "line\n" * 12_000 + "§"
+    lines = "".join(f"line {number}\n" for number in range(6000)) + "§"
+    begun = '⟨/think⟩⟨tools⟩⟨call tool="run"⟩⟨argument key="text"⟩' + lines
     gateway.says(begun + "⟨/argument⟩∎", pause_at=len(gateway.ids(begun)))
     async with gateway.streaming(tools=TOOLS) as response:
         received = await read_until(response, '§"}}]}')
     pieces = [event["choices"][0]["delta"] for event in events_of(received.rpartition("\n\n")[0])]
     first, *rest = [delta["tool_calls"][0]["function"] for delta in pieces[1:]]
     assert first == {"name": "run", "arguments": ""}
-    assert "".join(p["arguments"] for p in rest) == '{"text":"' + "line\\n" * 12_000 + "§"
+    assert "".join(p["arguments"] for p in rest) == '{"text":"' + lines.replace("\n", "\\n")
 
 
 async def test_call_ids_are_never_reused(gateway):

@@ -16,11 +16,10 @@ from gateway.api.responses_reply import ResponsesEncoder
 from gateway.api.responses_request import conversation_of, options_of
 from gateway.api.responses_stored import (
     NO_STORE,
-    history_of,
+    earlier_items,
     load_previous,
     load_referred,
     not_found,
-    output_of,
     page_of_items,
     resolved,
     to_store,
@@ -85,7 +84,7 @@ def _asked(
 ) -> Asked:
     if request.store and store is None:
         raise invalid(f"{NO_STORE} Leave store out, or send false.", "store")
-    earlier = [*history_of(previous), *output_of(previous)] if previous else []
+    earlier = earlier_items(incoming.owner, previous) if previous else []
     toolbox, save = Toolbox(), None
     options, conversation = options_of(request), conversation_of(request, earlier, toolbox)
     if saves and store and request.store is not False:

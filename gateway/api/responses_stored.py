@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 import msgspec
+from cachetools import LRUCache, cached
 from msgspec.structs import replace
+from xxhash import xxh3_128_intdigest
 
 from gateway.api.body import is_heavy, prepare
 from gateway.api.responses_reply import ID_DIGITS, ID_PREFIXES
@@ -19,6 +22,7 @@ from gateway.store.responses import ResponseStore, Stored
 from renderers.conversation import Json
 
 MAX_REFERRED = 4096  # Responses that one request's item references may reach into.
+_DECODED_BYTES = 64 << 20
 _ITEM_ID = re.compile(rf"[a-z]+_([0-9a-f]{{{ID_DIGITS}}})[0-9a-f]+")
 _GONE = "It may have expired, been deleted, or been made with store: false or another key."
 NO_STORE = "This gateway stores no responses (--store none)."
@@ -76,6 +80,24 @@ def _check_size(size: int, limit_mb: int) -> None:
 
 def history_of(stored: Stored) -> list[Item]:
     return msgspec.json.decode(stored.history(), type=list[Item])
+
+
+def earlier_items(owner: str, stored: Stored) -> list[Item]:
+    """What a response's id stands for. Requests share these items, so they must not be changed."""
+    history = [item for segment in stored.segments for item in _decoded(owner, segment)[0]]
+    return history + output_of(stored)
+
+
+# Each turn reads the same segments again, and the prompt cache knows these very strings.
+@cached(
+    LRUCache(_DECODED_BYTES, lambda entry: entry[1]),
+    key=lambda owner, segment: (owner, xxh3_128_intdigest(segment)),
+    lock=threading.Lock(),
+)
+def _decoded(owner: str, segment: bytes) -> tuple[list[Item], int]:
+    """The items, and roughly the memory that they take."""
+    items = msgspec.json.decode(b"[%b]" % segment, type=list[Item])
+    return items, 2 * len(segment) + 500 * len(items)
 
 
 def output_of(stored: Stored) -> list[Item]:

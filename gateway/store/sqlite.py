@@ -141,7 +141,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     try:
         check_format(db.execute("PRAGMA user_version").fetchone()[0] or FORMAT)
         # Rows are tens of kilobytes, and each page costs a system call.
-        db.executescript("PRAGMA page_size = 16384; PRAGMA cache_size = -32768")
+        db.executescript("PRAGMA page_size = 8192; PRAGMA cache_size = -32768")
         _use_log(db)
         db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; {_TABLES}")
     except BaseException:

@@ -30,6 +30,7 @@ class Script:
     tail: bytes = b""  # Raw bytes to send after the ids.
     reset: bool = False  # Drop the connection after the ids.
     rate: float | None = None  # Tokens a second.
+    fault: object = None  # For a FaultyWorker.
 
     def batches(self):
         sizes, at = deque(self.sizes), 0

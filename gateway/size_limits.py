@@ -1,0 +1,37 @@
+"""What one conversation may hold, whichever API it came by. docs/api.md lists every limit."""
+
+from __future__ import annotations
+
+import gc
+
+from gateway.errors import invalid, too_long
+from renderers.conversation import Conversation
+
+MAX_MESSAGES = 100_000
+MAX_TOOLS = 4096
+MAX_NESTING = 128  # Templates recurse through a schema, and indent each line by its depth.
+
+
+def check_size(conversation: Conversation) -> None:
+    messages, form = conversation.messages, conversation.response_format
+    if len(messages) > MAX_MESSAGES:
+        raise too_long(f"{len(messages)} messages > {MAX_MESSAGES} maximum")
+    tools = conversation.declared_tools()
+    if len(tools) > MAX_TOOLS:
+        raise invalid(f"There are {len(tools)} tools, and the most is {MAX_TOOLS}.", "tools")
+    if tools:
+        _check_nesting([tool.declaration for tool in tools], "A tool")
+    if arguments := [call.arguments for message in messages for call in message.calls]:
+        _check_nesting(arguments, "A past call's arguments")
+    if form:
+        _check_nesting([form.schema], "The reply's schema")
+    if conversation.template_arguments:
+        _check_nesting([conversation.template_arguments], "chat_template_kwargs")
+
+
+def _check_nesting(level: list[object], subject: str) -> None:
+    """The collector lists a whole level's members at once, far faster than a walk in Python."""
+    for _ in range(MAX_NESTING + 1):
+        if not (level := gc.get_referents(*level)):
+            return
+    raise invalid(f"{subject}: the JSON nests over {MAX_NESTING} levels deep. Flatten it.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Sequence
 
 from gateway.errors import invalid, too_long
 from renderers.conversation import Conversation
@@ -29,7 +30,7 @@ def check_size(conversation: Conversation) -> None:
         _check_nesting([conversation.template_arguments], "chat_template_kwargs")
 
 
-def _check_nesting(level: list[object], subject: str) -> None:
+def _check_nesting(level: Sequence[object], subject: str) -> None:
     """The collector lists a whole level's members at once, far faster than a walk in Python."""
     for _ in range(MAX_NESTING + 1):
         if not (level := gc.get_referents(*level)):

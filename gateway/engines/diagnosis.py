@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 
 import httpx
 import msgspec
+from msgspec.structs import replace
 
 from gateway.engines.advice import advice_for
 from gateway.engines.engine import Attempt, Engine, TokenStream
-from gateway.engines.structural_tag import Tags
+from gateway.engines.probe import greedy, obeys_grammars
 from gateway.errors import GatewayError, WorkerError
-from gateway.options import Options
-from parsers.grammar import Constant, FreeText, Grammar, Node, Token, series
-from renderers.conversation import Channel
-from renderers.prompt import Prompt
+from parsers.grammar import Constant, FreeText, Grammar, Token
 from renderers.tokenizer import Tokenizer
 
 PROBE_SECONDS = 120  # A busy worker queues our requests like any others.
@@ -26,6 +24,7 @@ ABORT_SECONDS = 3.0
 _SAMPLED_IDS = 200
 _CACHED_PROMPT = 4200  # Only whole blocks are cached, and hybrid models have very long ones.
 _ENDLESS = 16_000
+_RANK = 0  # Each has a cache of its own, so all probes go to one.
 _ANY_MODELS_IDS = range(40, 90)
 _SENTENCE = "The weather in the city is different from the information 北京天气"
 
@@ -89,11 +88,12 @@ class Diagnosis:
         """Have the worker spell a sentence, and read its ids with our vocabulary."""
         unknown = Finding("unknown", "The worker neither decodes ids nor spells a text on demand.")
         try:
-            if not await self._is_forced():
+            if not await obeys_grammars(self._ids):
                 return unknown
         except GatewayError:  # The grammar's own probe reports it.
             return unknown
-        ids = await self._forced(Constant(_SENTENCE), len(_SENTENCE.encode()))
+        grammar = Grammar(None, Constant(_SENTENCE))
+        ids = await self._ids(greedy(limit=len(_SENTENCE.encode()), grammar=grammar))
         if not (read := self._tokenizer.decode(ids)).startswith(_SENTENCE):
             return self._differs(f"Its ids for {_SENTENCE!r} read here as {read[:80]!r}.")
         if len(ids) == len(_SENTENCE.encode()):  # Many vocabularies number single bytes alike.
@@ -120,9 +120,11 @@ class Diagnosis:
         fix = self._advice.grammar
         if self._advice.defers_grammars:
             return Finding("deferred", f"The worker holds it back until thinking ends. {fix}", True)
-        markers = [node for node in self._alphabet if isinstance(node, Token) and self._matches]
+        # With the model's alphabet, so that its markers keep their places in the worker's cache.
+        alphabet = self._alphabet if self._matches else ()
+        markers = [node for node in alphabet if isinstance(node, Token)]
         try:
-            if await self._is_forced(*markers[:1]):
+            if await obeys_grammars(self._ids, markers[:1], alphabet):
                 return Finding("enforced")
         except GatewayError as error:
             if error.status != 400:
@@ -130,23 +132,10 @@ class Diagnosis:
             return Finding("refused", f"{str(error).rstrip('.')}. {fix}", True)
         return Finding("ignored", f"The worker generates as if it had none. {fix}", True)
 
-    async def _is_forced(self, *markers: Token) -> bool:
-        """Greedy replies to one prompt begin alike, unless their grammars make them differ."""
-        wanted = [marker.id for marker in markers]
-        one, other = [
-            await self._forced(series(Constant(text), *markers), 1 + len(markers)) for text in "~^"
-        ]
-        return one[:1] != other[:1] and one[1:] == other[1:] == wanted
-
-    async def _forced(self, node: Node, limit: int) -> list[int]:
-        # With the model's alphabet, so that its markers keep their places in the worker's cache.
-        grammar = Grammar(None, node, self._alphabet if self._matches else ())
-        return (await self._run(self._attempt([72], limit, Tags(grammar))))[0]
-
     async def _cached_tokens(self) -> Finding:
         length = min(_CACHED_PROMPT, (self._engine.window or _CACHED_PROMPT) // 2)
         ids = random.choices(_ANY_MODELS_IDS, k=length)
-        attempt = msgspec.structs.replace(self._attempt(ids, 1), cache_salt=self._salt)
+        attempt = replace(greedy(ids), cache_salt=self._salt)
         for _ in range(3):  # A block may reach the cache a step after its request has ended.
             if (await self._run(attempt))[1]:
                 return Finding("reported")
@@ -157,7 +146,8 @@ class Diagnosis:
         engine = self._engine
         was_idle = await self._load_becomes(lambda load: load == 0)
         limit = min(_ENDLESS, (engine.window or _ENDLESS) - 8)
-        async with _Abortable(engine, self._attempt([72], limit, ignore_eos=True)) as stream:
+        endless = replace(greedy(limit=limit, ignore_eos=True), rank=_RANK)
+        async with _Abortable(engine, endless) as stream:
             await stream.read()
             if self._advice.aborts_by_id and await stream.ends_when_told():
                 return Finding("by id")
@@ -178,22 +168,17 @@ class Diagnosis:
                     await asyncio.sleep(0.05)
         return False
 
-    def _attempt(
-        self, ids: list[int], limit: int, tags: Tags | None = None, ignore_eos: bool = False
-    ) -> Attempt:
-        prompt = Prompt(msgspec.json.encode(ids), len(ids), Channel.CONTENT)
-        options = Options(sampling={"temperature": 0}, ignore_eos=ignore_eos)
-        # Each rank has a cache of its own.
-        return Attempt(prompt, options, limit, (), tags=tags, rank=0)
-
     async def _run(self, attempt: Attempt) -> tuple[list[int], int | None]:
         """The reply, and the cached tokens of its prompt."""
         ids: list[int] = []
-        async with self._engine.stream(attempt) as stream:
+        async with self._engine.stream(replace(attempt, rank=_RANK)) as stream:
             while not stream.finish:
                 ids += await stream.read()
             await stream.settle()
         return ids, stream.cached_tokens
+
+    async def _ids(self, attempt: Attempt) -> list[int]:
+        return (await self._run(attempt))[0]
 
 
 class _Abortable(TokenStream):

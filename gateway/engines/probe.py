@@ -1,28 +1,53 @@
-"""One-token requests that show what a worker does, where nothing shows its flags."""
+"""Short requests that show what a worker does, where nothing shows its flags."""
 
 from __future__ import annotations
 
 import re
 import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 import msgspec
 
 from gateway.engines.engine import Attempt, Engine
 from gateway.engines.structural_tag import Tags
 from gateway.options import Options
-from parsers.grammar import Constant, Grammar
+from parsers.grammar import Constant, FreeText, Grammar, Token, series
 from renderers.conversation import Channel
 from renderers.prompt import Prompt
 
-
-def forcing(text: str, bias: dict[int, float] | None = None) -> Attempt:
-    options = Options(sampling={"temperature": 0}, logit_bias=bias or {})
-    prompt = Prompt(b"[72]", 1, Channel.CONTENT)
-    return Attempt(prompt, options, 1, (), tags=Tags(Grammar(None, Constant(text))))
+_TEXTS = "~^"  # One token each in any vocabulary, and no model's first choice.
 
 
-async def first_token(engine: Engine, attempt: Attempt) -> int | None:
-    """Raises httpx.HTTPStatusError if the worker refuses."""
+def greedy(
+    ids: Sequence[int] = (72,), limit: int = 1, grammar: Grammar | None = None, **options: Any
+) -> Attempt:
+    prompt = Prompt(msgspec.json.encode(ids), len(ids), Channel.CONTENT)
+    chosen = Options(sampling={"temperature": 0}, **options)
+    return Attempt(prompt, chosen, limit, (), tags=Tags(grammar) if grammar else None)
+
+
+async def obeys_grammars(
+    run: Callable[[Attempt], Awaitable[list[int]]],
+    markers: Sequence[Token] = (),
+    alphabet: tuple[Token | FreeText, ...] = (),
+) -> bool:
+    """Greedy replies to one prompt begin alike, unless their grammars make them differ."""
+    grammars = [Grammar(None, series(Constant(text), *markers), alphabet) for text in _TEXTS]
+    one, other = [await run(greedy(limit=1 + len(markers), grammar=each)) for each in grammars]
+    wanted = [marker.id for marker in markers]
+    return bool(one and other) and one[0] != other[0] and one[1:] == other[1:] == wanted
+
+
+async def grammar_beats_bias(engine: Engine) -> bool:
+    """Shows as much in one request. Raises httpx.HTTPStatusError if the worker refuses."""
+    favoured = 70
+    attempt = greedy(grammar=Grammar(None, Constant(_TEXTS[0])), logit_bias={favoured: 100})
+    return await unstreamed(engine, attempt) != [favoured]
+
+
+async def unstreamed(engine: Engine, attempt: Attempt) -> list[int]:
+    """The ids of a one-token reply. Raises httpx.HTTPStatusError if the worker refuses."""
     body = engine.request(attempt, f"probe-{secrets.token_hex(8)}")
     del body["stream"], body["stream_options"]  # So that a refusal has a status.
     reply = await engine.connection.control.post(
@@ -31,4 +56,4 @@ async def first_token(engine: Engine, attempt: Attempt) -> int | None:
         headers={"content-type": "application/json"},
     )
     found = re.search(r'"token_ids": ?\[(\d+)\]', reply.raise_for_status().text)
-    return int(found[1]) if found else None
+    return [int(found[1])] if found else []

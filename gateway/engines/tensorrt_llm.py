@@ -11,8 +11,8 @@ import msgspec
 from gateway.engines.choices import ChoicesEngine, Logprobs
 from gateway.engines.connection import Connection
 from gateway.engines.engine import OVERFLOW, Attempt, finite
-from gateway.engines.probe import first_token, forcing
-from gateway.errors import invalid
+from gateway.engines.probe import greedy, obeys_grammars, unstreamed
+from gateway.engines.refusals import unable
 from parsers.events import Logprob
 from renderers.conversation import Json
 
@@ -30,23 +30,21 @@ class TensorRtLlm(ChoicesEngine):
     @classmethod
     async def connect(cls, connection: Connection, window: int | None) -> Self:
         engine = cls(connection, window)
-        plain = msgspec.structs.replace(forcing("~"), tags=None)
-        await first_token(engine, plain)  # Its own failures are 400s too, so rule those out.
+        await unstreamed(engine, greedy())  # Its own failures are 400s too, so rule those out.
         # Older releases refuse the field, as they do any that they do not know.
-        urgent = msgspec.structs.replace(plain, priority=1)
-        engine.takes_priority = await engine._probe(urgent) is not None
-        # With no grammar backend it ignores a grammar, so see whether two make a difference.
-        tokens = {await engine._probe(forcing(text)) for text in "~^"}
-        engine.applies_grammars = len(tokens - {None}) == 2
+        urgent = msgspec.structs.replace(greedy(), priority=1)
+        engine.takes_priority = bool(await engine._probe(urgent))
+        # With no grammar backend it ignores a grammar.
+        engine.applies_grammars = await obeys_grammars(engine._probe)
         return engine
 
-    async def _probe(self, attempt: Attempt) -> int | None:
+    async def _probe(self, attempt: Attempt) -> list[int]:
         try:
-            return await first_token(self, attempt)
+            return await unstreamed(self, attempt)
         except httpx.HTTPStatusError as error:
             if error.response.status_code not in (400, 422):
                 raise
-            return None
+            return []
 
     async def loads(self) -> None:
         """Reading its /metrics empties a queue of step statistics that others may want."""
@@ -54,12 +52,12 @@ class TensorRtLlm(ChoicesEngine):
     def request(self, attempt: Attempt, request_id: str) -> Json:
         options = attempt.options
         if attempt.cache_salt is not None:
-            raise invalid(
+            raise unable(
                 "This TensorRT-LLM worker takes no cache_salt with token ids, so it cannot keep "
                 "prefix caches apart. Serve the model on vLLM or SGLang, or let keys share a cache."
             )
         if options.top_logprobs:
-            raise invalid(
+            raise unable(
                 "This TensorRT-LLM worker does not give the ids of other tokens than the chosen "
                 "one. Leave top_logprobs out; logprobs alone works.",
                 "top_logprobs",
@@ -83,7 +81,7 @@ class TensorRtLlm(ChoicesEngine):
         if attempt.tags and self.applies_grammars:
             body["response_format"] = attempt.tags.as_object
         elif attempt.tags and attempt.tags.grammar.binding:
-            raise invalid(
+            raise unable(
                 "This TensorRT-LLM worker does not apply grammars, so it cannot force a call or a "
                 "format. Start it with guided_decoding_backend: xgrammar."
             )

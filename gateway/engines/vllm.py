@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Self
 
 import httpx
@@ -13,9 +14,9 @@ import msgspec
 from gateway.engines.choices import ChoicesEngine
 from gateway.engines.connection import Connection
 from gateway.engines.engine import Attempt, Sight, int64
-from gateway.engines.probe import first_token, forcing
+from gateway.engines.probe import grammar_beats_bias, obeys_grammars, unstreamed
+from gateway.engines.refusals import unable
 from gateway.engines.structural_tag import Tags
-from gateway.errors import invalid
 from renderers.conversation import Json
 from renderers.prompt import replaced_runs
 
@@ -71,18 +72,13 @@ class Vllm(ChoicesEngine):
         return await engine._probe_grammars() if ignores_reasoning_ended else engine
 
     async def _probe_grammars(self) -> Self:
-        """Nothing shows the worker's flags, so see whether a grammar beats a bias."""
-        favoured = 70
         try:
-            self.defers_grammars = (
-                await first_token(self, forcing("~", {favoured: 100})) == favoured
-            )
+            self.defers_grammars = not await grammar_beats_bias(self)
         except httpx.HTTPStatusError as error:
             if error.response.status_code != 400:
                 raise
-            # Speculative decoding bars a bias, so see whether two grammars make a difference.
-            one, other = [await first_token(self, forcing(text)) for text in "~^"]
-            self.defers_grammars = one == other
+            # Speculative decoding bars a bias.
+            self.defers_grammars = not await obeys_grammars(partial(unstreamed, self))
         return self
 
     def headers(self, attempt: Attempt) -> Mapping[str, str]:
@@ -122,7 +118,7 @@ class Vllm(ChoicesEngine):
         if tags.grammar.reasoning is not None:
             return tags.after_thinking
         if tags.grammar.binding:
-            raise invalid(
+            raise unable(
                 "This worker applies grammars only after thinking, so it cannot force a call or "
                 "a format here. Turn thinking on, or start the worker without --reasoning-parser, "
                 "or with --enable-scale-out on vLLM 0.32 or later."

@@ -7,13 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gateway.errors import SetupError
-from gateway.families import BASIC_THINKING, FAMILIES, UNKNOWN, Family
+from gateway.families import BASIC, FAMILIES, UNKNOWN, Family
 from gateway.model_files import ModelFiles
 
 Names = Callable[[Family], str]
 
 _OFF = Family(name="none", reasoning_parsers="none", call_parsers="none")
-_BASIC = Family(name="basic", reasoning_parsers="basic deepseek_r1", think=BASIC_THINKING)
 
 
 def choose_family(
@@ -21,7 +20,7 @@ def choose_family(
 ) -> Family:
     """A blank name counts as not given, as charts and scripts pass those."""
     family = family_named(name) if name else _detected(files)
-    rows = (family, *FAMILIES, _BASIC, _OFF)
+    rows = (family, *FAMILIES, BASIC, _OFF)
     thinks = _row("--reasoning-parser", reasoning_parser, rows, lambda row: row.reasoning_parsers)
     calls = _row("--tool-call-parser", call_parser, rows, lambda row: row.call_parsers)
     if family is UNKNOWN:

@@ -78,7 +78,11 @@ def _has_think_token(files: ModelFiles) -> bool:
 
 
 _EXACT, _SPACED = ThinkStyle(), ThinkStyle(trims_newlines=True)
-BASIC_THINKING = ThinkStyle(trims_newlines=True, may_be_text=True)
+BASIC = Family(  # Only a reasoning parser, for any template.
+    name="basic",
+    reasoning_parsers="basic deepseek_r1",
+    think=ThinkStyle(trims_newlines=True, may_be_text=True),
+)
 UNKNOWN = Family(name="a model of no known format")
 
 FAMILIES = (

@@ -66,8 +66,5 @@ class Eyes:
         if not self._most:
             return "images are turned off by --max-images 0"
         if sight is Sight.NONE:
-            return (
-                "a worker takes no images. That needs SGLang with its vision encoder, or vLLM "
-                "0.28 or later with its generate route"
-            )
+            return "a worker takes no images, and `xtml-gateway check` says what it lacks"
         return None

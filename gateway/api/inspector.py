@@ -9,7 +9,6 @@ from weakref import proxy
 
 from fastapi import APIRouter, Request, Response
 from msgspec import Raw
-from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
 from gateway.api.body import decode, is_heavy, prepare
@@ -19,6 +18,7 @@ from gateway.api.chat_types import ChatRequest
 from gateway.api.openapi import documented
 from gateway.api.records import record_of
 from gateway.api.service import Asked, Incoming, Service, plain_decoder
+from gateway.api.sse import named_event
 from gateway.errors import GatewayError, invalid
 from gateway.model import Job
 from gateway.pipeline import Trip, Usage
@@ -28,10 +28,6 @@ from renderers.conversation import Channel, Json
 
 _ID = re.compile(rb"\d+")
 _CHANNELS: dict[Channel | None, str] = {Channel.REASONING: "r", Channel.CONTENT: "c"}
-
-
-def _event(name: str, data: Json) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), encode(data))
 
 
 class InspectingEncoder(ChatEncoder):
@@ -59,7 +55,7 @@ class InspectingEncoder(ChatEncoder):
             used = map(int, {number[0] for number in _ID.finditer(prompt.json)})
             about = {"family": model.family.name, "channel": prompt.channel}
             tokens = {"ids": Raw(prompt.json), "stop_ids": list(self._job.output.stop_ids)}
-            return _event("prompt", about | tokens | self._spellings(used))
+            return named_event("prompt", about | tokens | self._spellings(used))
 
         self._prompt = await prepare(event, is_heavy(prompt.json))
 
@@ -82,7 +78,7 @@ class InspectingEncoder(ChatEncoder):
             self._model_stopped = token in self._job.output.stop_ids
         if ids:
             batch = {"at": self._count, "ids": ids, "channels": channels, "recoveries": recoveries}
-            self._unsent += _event("output", batch | self._spellings(ids))
+            self._unsent += named_event("output", batch | self._spellings(ids))
             self._count += len(ids)
 
     def start(self) -> bytes:
@@ -109,7 +105,7 @@ class InspectingEncoder(ChatEncoder):
             "seconds": monotonic() - trip.began,
             "failovers": trip.failovers,
         }
-        return _event("summary", summary) + await super().end(usage)
+        return named_event("summary", summary) + await super().end(usage)
 
     def must_stream(self, error: GatewayError) -> bool:
         """The prompt is worth seeing even if no worker would take it."""

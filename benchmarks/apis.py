@@ -1,202 +1,189 @@
-"""Compares the gateway's CPU time on its three APIs. Linux only.
+"""One conversation as each API's request, and each API's reply as a turn."""
 
-uv run python -m benchmarks.apis KIMI_K3_FOLDER_OR_HUB_ID
-"""
-
-import argparse
-import asyncio
 import json
-import re
-import statistics
-import sys
-import sysconfig
-import tempfile
-from itertools import count
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
 
-import aiohttp
-from aiohttp import web
+import msgspec
 
-from tests.support.gateway import load_model
-from tests.support.vocabulary import answer, argument, call, xtml
-from tests.support.worker import Script, ScriptedWorker
+from benchmarks.inputs import Turn
+from tests.support.gateway import fold
 
-SOURCE = "".join(
-    path.read_text() for path in sorted(Path(sysconfig.get_path("stdlib")).glob("[a-p]*.py"))
-)
-_places = count(0, 7001)
+TOOL = "tool_0"
+TOP_LOGPROBS = 5
+STOPS = ["\nObservation:", "the end of it all", "</answer>", "\n\nUser:"]  # Often begun, never met.
 
 
-def text(size):
-    at = next(_places) % (len(SOURCE) - size)
-    return SOURCE[at : at + size]
+class Talk(NamedTuple):
+    question: str
+    pictures: list
+    functions: list
+    turns: list
 
 
-def function(number):
-    fields = {key: {"type": "string", "description": text(100)} for key in ("path", "text", "mode")}
-    schema = {"type": "object", "properties": fields}
-    return {"name": f"tool_{number}", "description": text(500) + "…", "parameters": schema}
+class Answer(NamedTuple):
+    reasoning: str
+    text: str
+    calls: list  # Of id, name and arguments.
+    prompt_tokens: int
+    output_tokens: int
+    logprobs: int = 0
+    id: str = ""
+
+    def turn(self):
+        assert [name for _, name, _ in self.calls] in ([], [TOOL]), self.calls
+        made = [(arguments, call_id) for call_id, _, arguments in self.calls]
+        return Turn(self.reasoning, self.text, *(made[0] if made else ()))
 
 
-def chat(functions, turns):
-    messages = [{"role": "user", "content": "Go"}]
-    for call_id, thought, said, arguments, result in turns:
-        made = {"id": call_id, "function": {"name": "tool_0", "arguments": json.dumps(arguments)}}
-        turn = {"content": said, "reasoning_content": thought, "tool_calls": [made]}
-        messages.append({"role": "assistant"} | turn)
-        messages.append({"role": "tool", "tool_call_id": call_id, "content": result})
-    tools = [{"type": "function", "function": function} for function in functions]
-    return {"messages": messages, "tools": tools, "stream_options": {"include_usage": True}}
+def _events(data):
+    lines = data.split(b"\n")
+    return [msgspec.json.decode(line[6:]) for line in lines if line.startswith(b"data: ")]
 
 
-def responses(functions, turns):
-    items = [{"role": "user", "content": "Go"}]
-    for call_id, thought, said, arguments, result in turns:
-        made = {"call_id": call_id, "name": "tool_0", "arguments": json.dumps(arguments)}
-        items += [
-            {"type": "reasoning", "content": [{"type": "reasoning_text", "text": thought}]},
-            {"role": "assistant", "content": [{"type": "output_text", "text": said}]},
-            {"type": "function_call"} | made,
-            {"type": "function_call_output", "call_id": call_id, "output": result},
-        ]
-    return {"input": items, "tools": [{"type": "function"} | function for function in functions]}
+def _function_call(turn):
+    return {"name": TOOL, "arguments": json.dumps(turn.arguments, ensure_ascii=False)}
 
 
-def messages(functions, turns):
-    sent = [{"role": "user", "content": "Go"}]
-    for call_id, thought, said, arguments, result in turns:
-        blocks = [
-            {"type": "thinking", "thinking": thought, "signature": "eHRtbDox"},
-            {"type": "text", "text": said},
-            {"type": "tool_use", "id": call_id, "name": "tool_0", "input": arguments},
-        ]
-        answered = [{"type": "tool_result", "tool_use_id": call_id, "content": result}]
-        sent += [{"role": "assistant", "content": blocks}, {"role": "user", "content": answered}]
-    tools = [
-        {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
-        for f in functions
+def _chat_request(talk, case):
+    urls = [{"url": f"data:image/jpeg;base64,{data}"} for data in talk.pictures]
+    parts = [{"type": "image_url", "image_url": url} for url in urls]
+    sent = [{"role": "user", "content": [*parts, {"type": "text", "text": talk.question}]}]
+    for turn in talk.turns:
+        call = {"id": turn.call_id, "type": "function", "function": _function_call(turn)}
+        said = {"content": turn.text, "reasoning_content": turn.reasoning, "tool_calls": [call]}
+        sent.append({"role": "assistant"} | said)
+        sent.append({"role": "tool", "tool_call_id": turn.call_id, "content": turn.result})
+    return {
+        "messages": sent,
+        "tools": [{"type": "function", "function": function} for function in talk.functions],
+        "stream_options": {"include_usage": True} if case.stream else None,
+        "stop": STOPS if case.stops else None,
+    } | ({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if case.logprobs else {})
+
+
+def _chat_answer(data, streamed):
+    reply = fold(data.decode()) if streamed else json.loads(data)
+    (choice,), usage = reply["choices"], reply["usage"]
+    message = choice["message"]
+    calls = [
+        (call["id"], call["function"]["name"], json.loads(call["function"]["arguments"]))
+        for call in message.get("tool_calls", ())
     ]
-    return {"messages": sent, "tools": tools}
+    scored = len(choice["logprobs"]["content"]) if choice["logprobs"] else 0
+    counts = usage["prompt_tokens"], usage["completion_tokens"], scored
+    return Answer(message["reasoning_content"], message["content"], calls, *counts)
 
 
-BY_ID = "Responses, by previous id"
-APIS = {
-    "Chat": ("chat/completions", chat, {}),
-    "Messages": ("messages", messages, {}),
-    "Responses, store: false": ("responses", responses, {"store": False}),
-    "Responses, stored": ("responses", responses, {}),
-    BY_ID: ("responses", responses, {}),
-}
+def _messages_request(talk, case):
+    source = {"type": "base64", "media_type": "image/jpeg"}
+    parts = [{"type": "image", "source": source | {"data": data}} for data in talk.pictures]
+    sent = [{"role": "user", "content": [*parts, {"type": "text", "text": talk.question}]}]
+    for turn in talk.turns:
+        blocks = [
+            {"type": "thinking", "thinking": turn.reasoning, "signature": "eHRtbDox"},
+            {"type": "text", "text": turn.text},
+            {"type": "tool_use", "id": turn.call_id, "name": TOOL, "input": turn.arguments},
+        ]
+        result = {"type": "tool_result", "tool_use_id": turn.call_id, "content": turn.result}
+        sent += [{"role": "assistant", "content": blocks}, {"role": "user", "content": [result]}]
+    tools = [
+        {key.replace("parameters", "input_schema"): value for key, value in function.items()}
+        for function in talk.functions
+    ]
+    return {"messages": sent, "tools": tools, "stop_sequences": STOPS if case.stops else None}
 
 
-class PacedWorker(ScriptedWorker):
-    gap = 0  # Seconds between tokens.
-
-    async def _play(self, request, body, script):
-        self.prompt_tokens = len(body.get("token_ids", ()))
-        self.requests.clear()
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(request)
-        lines = []
-        for at, ids in script.batches():
-            finish = "stop" if at + len(ids) == len(script.ids) else None
-            event = self._vllm(body, script, at, ids, finish)
-            lines.append(b"data: %b\n\n" % json.dumps(event).encode())
-            if self.gap:
-                await response.write(lines.pop())
-                await asyncio.sleep(self.gap)
-        await response.write(b"".join(lines) + b"data: [DONE]\n\n")
-        return response
+def _messages_folded(events):
+    assert events[-1]["type"] == "message_stop", events[-1]
+    blocks = [event["content_block"] for event in events if "content_block" in event]
+    pieces = defaultdict(list)
+    for event in events:
+        if event["type"] == "content_block_delta":
+            (key,) = event["delta"].keys() - {"type"}
+            pieces[event["index"], key].append(event["delta"][key])
+    for (index, key), texts in pieces.items():
+        text = "".join(texts)
+        blocks[index] |= {"input": json.loads(text)} if key == "partial_json" else {key: text}
+    return {"content": blocks, "usage": events[-2]["usage"]}
 
 
-class Bench:
-    def __init__(self, http, pid, worker, tokenizer):
-        self.http, self.pid, self.worker, self.tokenizer = http, pid, worker, tokenizer
-
-    def cpu(self):
-        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
-        return sum(int(path.read_text().split()[0]) for path in threads) / 1000
-
-    async def ask(self, api, functions, turns):
-        path, body, more = APIS[api]
-        body = body(functions, turns) | more | {"stream": True}
-        if api == BY_ID and turns:
-            body |= {"input": body["input"][-1:], "previous_response_id": self.previous}
-        body = json.dumps(body, ensure_ascii=False)
-        async with self.http.post(f"/v1/{path}", data=body, raise_for_status=True) as response:
-            reply = await response.text()
-        assert re.search(r"\[DONE\]|message_stop|response\.completed", reply), reply[-500:]
-        if api == BY_ID:
-            self.previous = re.search(r"resp_\w+", reply)[0]
-        return reply
-
-    async def tokens(self, streams, size, gap):
-        """Microseconds for each token, by API."""
-        ids = xtml(self.tokenizer, answer(text(size), text(size)))
-        self.worker.script, self.worker.gap = Script(ids), gap
-        functions, spent = [function(0)], {}
-        for api in APIS:
-            before = self.cpu()
-            await asyncio.gather(*(self.ask(api, functions, []) for _ in range(streams)))
-            spent[api] = (self.cpu() - before) / streams / len(ids)
-        return spent
-
-    async def warm_turns(self):
-        """Microseconds for each of the last 20 turns of an agent's loop, by API."""
-        self.worker.gap = 0
-        functions = [function(number) for number in range(30)]
-        turns, spent = {api: [] for api in APIS}, dict.fromkeys(APIS, 0)
-        for number in range(60):
-            step = text(600), text(100), {"text": text(300)}
-            made = call("tool_0", argument("text", step[2]["text"]))
-            ids = xtml(self.tokenizer, answer(step[1], step[0], made))
-            self.worker.script, result = Script(ids, sizes=[len(ids)]), text(7500)
-            for at, api in enumerate(APIS):
-                before = self.cpu()
-                reply = await self.ask(api, functions, turns[api])
-                spent[api] += (self.cpu() - before) / 20 * (number >= 40)
-                # No API finds its newest result in the cache because another sent it.
-                turns[api].append((re.search(r"call_\w{24}", reply)[0], *step, f"{at}{result}"))
-            if number == 50:
-                print(f"A warm turn has {self.worker.prompt_tokens:,} tokens.", file=sys.stderr)
-        return spent
+def _messages_answer(data, streamed):
+    reply = _messages_folded(_events(data)) if streamed else json.loads(data)
+    blocks, usage = reply["content"], reply["usage"]
+    texts = ["".join(block.get(key, "") for block in blocks) for key in ("thinking", "text")]
+    calls = [(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
+    return Answer(*texts, calls, usage["input_tokens"], usage["output_tokens"])
 
 
-async def measure(bench, rounds):
-    workloads = {
-        "Token, 100 streams at 50 a second": lambda: bench.tokens(100, 500, 0.02),
-        "Token, 32 streams unpaced": lambda: bench.tokens(32, 5000, 0),
-        "Warm turn": bench.warm_turns,
-    }
-    print("| µs of CPU |", " | ".join(APIS), "|\n" + "|---" * (len(APIS) + 1) + "|")
-    for name, workload in workloads.items():
-        runs = [await workload() for _ in range(rounds)]
-        spent = [statistics.median(run[api] for run in runs) for api in APIS]
-        print(f"| {name} |", " | ".join(f"{us:.1f} ({us / spent[0]:.2f})" for us in spent), "|")
+def _responses_request(talk, case):
+    urls = [f"data:image/jpeg;base64,{data}" for data in talk.pictures]
+    parts = [{"type": "input_image", "image_url": url} for url in urls]
+    items = [{"role": "user", "content": [*parts, {"type": "input_text", "text": talk.question}]}]
+    for turn in talk.turns:
+        items += [
+            {"type": "reasoning", "content": [{"type": "reasoning_text", "text": turn.reasoning}]},
+            {"role": "assistant", "content": [{"type": "output_text", "text": turn.text}]},
+            {"type": "function_call", "call_id": turn.call_id} | _function_call(turn),
+            {"type": "function_call_output", "call_id": turn.call_id, "output": turn.result},
+        ]
+    tools = [{"type": "function"} | function for function in talk.functions]
+    return {"input": items, "tools": tools, "top_logprobs": TOP_LOGPROBS if case.logprobs else None}
 
 
-async def main(model, rounds, folder):
-    async with PacedWorker().running() as worker:
-        gateway = await asyncio.create_subprocess_exec(
-            *(Path(sys.executable).with_name("xtml-gateway"), "serve", "--model", model),
-            *("--backend", worker.url, "--port", "0", "--store", f"sqlite://{folder}/store.db"),
-            stdout=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        try:
-            url = re.search(r"http://\S+", (await gateway.stderr.readline()).decode())[0]
-            await gateway.stderr.readline()  # The worker is ready.
-            async with aiohttp.ClientSession(url) as http:
-                await measure(Bench(http, gateway.pid, worker, load_model(model).tokenizer), rounds)
-        finally:
-            gateway.terminate()
-            await gateway.wait()
+def _responses_answer(data, streamed):
+    events = _events(data) if streamed else []
+    reply = events[-1]["response"] if streamed else json.loads(data)
+    assert reply["status"] == "completed", reply["error"]
+    items, usage = reply["output"], reply["usage"]
+    parts = [part for item in items for part in item.get("content", ())]
+    if streamed:
+        whole = [item.get("arguments") or item["content"][0]["text"] for item in items]
+        assert "".join(event.get("delta", "") for event in events) == "".join(whole)
+    texts = [
+        "".join(part["text"] for part in parts if part["type"] == kind)
+        for kind in ("reasoning_text", "output_text")
+    ]
+    calls = [(i["call_id"], i["name"], json.loads(i["arguments"])) for i in items if "name" in i]
+    scored = sum(len(part.get("logprobs", ())) for part in parts)
+    return Answer(*texts, calls, usage["input_tokens"], usage["output_tokens"], scored, reply["id"])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(options.model, options.rounds, folder))
+class Api(NamedTuple):
+    name: str
+    path: str
+    request: Callable
+    answer: Callable
+    limit: str = "max_tokens"
+    lacks: str = ""  # A field of a case that it has no way to ask for.
+    store: bool | None = None
+    by_id: bool = False
+
+    def serves(self, case):
+        return not getattr(case, self.lacks, False) and (case.warm or not self.by_id)
+
+    def body(self, talk, case, limit, previous=None):
+        body = self.request(talk, case) | {"stream": case.stream, "store": self.store}
+        if self.by_id and previous:
+            body |= {"input": body["input"][-1:], "previous_response_id": previous.id}
+        given = {key: value for key, value in body.items() if value not in (None, [])}
+        return msgspec.json.encode(given | {self.limit: limit})
+
+
+CHAT = Api("Chat", "/v1/chat/completions", _chat_request, _chat_answer)
+_STORED = Api(
+    "Responses, stored",
+    "/v1/responses",
+    _responses_request,
+    _responses_answer,
+    "max_output_tokens",
+    lacks="stops",
+)
+APIS = (
+    CHAT,
+    Api("Messages", "/v1/messages", _messages_request, _messages_answer, lacks="logprobs"),
+    _STORED._replace(name="Responses, unstored", store=False),
+    _STORED,
+    _STORED._replace(name="Responses, by id", by_id=True),
+)

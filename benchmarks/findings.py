@@ -1,0 +1,70 @@
+"""What the rows add up to: the worst ratios, the longest gap, and what one core carries."""
+
+from collections import defaultdict
+from itertools import pairwise, permutations
+
+from benchmarks.cases import OPEN, PACED
+
+LEAST_MB = 4  # Allocators take memory in steps, so less than this is counted as this.
+
+
+def grouped(rows, *keys):
+    found = defaultdict(list)
+    for row in rows:
+        found[tuple(row[key] for key in keys)].append(row)
+    return found
+
+
+def _where(row):
+    return f"{row['group']}: {row['case']}; {row['model']}, {row['api']}"
+
+
+def _spreads(rows, kept, varied, vocabularies):
+    """For each case, its dearest row against its cheapest, of those that share `kept`."""
+
+    def ratio(dear, cheap):
+        """By token, where a smaller vocabulary makes more tokens of the same text."""
+        tokens = [row["prompt_tokens"] + row["output_tokens"] for row in (dear, cheap)]
+        smaller = 2 * vocabularies[dear["model"]] < vocabularies[cheap["model"]]
+        longer = tokens[0] / tokens[1] if smaller and dear["unit"] == "request" else 1
+        return dear["cpu_us"] / cheap["cpu_us"] / max(longer, 1)
+
+    for same in grouped(rows, "group", "case", kept).values():
+        if len(same) > 1:
+            dear, cheap = max(permutations(same, 2), key=lambda pair: ratio(*pair))
+            yield ratio(dear, cheap), f"{_where(dear)} against {cheap[varied]}"
+
+
+def _growths(rows, figure, least=0):
+    for sizes in grouped(rows, "group", "model", "api").values():
+        for small, large in pairwise(sizes):
+            yield large[figure] / max(small[figure], least), _where(large)
+
+
+def findings(rows, start_up, groups):
+    """Under each heading, figures and where each was seen, from the largest down."""
+    vocabularies = {row["model"]: row["vocabulary"] for row in start_up}
+    growing = [row for row in rows if groups[row["group"]].grows]
+    found = {
+        "api_ratio": _spreads(rows, "model", "api", vocabularies),
+        "family_ratio": _spreads(rows, "api", "model", vocabularies),
+        "tenfold_cpu": _growths(growing, "cpu_us"),
+        "tenfold_memory": _growths(growing, "added_mb", LEAST_MB),
+        "gap_ms": (
+            (row[f"{state}_gap_ms"], f"{_where(row)}, {state}")
+            for row in rows
+            for state in ("cold", "warm")
+            if "cold_gap_ms" in row
+        ),
+        "streams_a_core": (
+            (1e6 / row["cpu_us"] / PACED.rate, _where(row))
+            for row in rows
+            if row["case"] == PACED.name
+        ),
+        "kb_a_stream": (
+            (1024 * row["added_mb"] / OPEN.clients, _where(row))
+            for row in rows
+            if row["case"] == OPEN.name and "added_mb" in row
+        ),
+    }
+    return {name: sorted(figures, reverse=True) for name, figures in found.items()}

@@ -1,0 +1,54 @@
+"""The real command as a process, with default settings and a key, and what Linux says of it."""
+
+import asyncio
+import re
+import tempfile
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+
+from tests.support.fleet import gateway_process
+
+KEY = "benchmark-key"
+
+
+class Gateway:
+    def __init__(self, pid, http, start_seconds):
+        self.http, self.start_seconds = http, start_seconds
+        self._folder = Path(f"/proc/{pid}")
+        self._clock = ~pid << 3 | 2  # As clock_getcpuclockid gives it. It counts every thread.
+
+    async def cpu_seconds(self):
+        """Once it has come to rest: it goes on working for a moment after a reply's last byte."""
+        last = None
+        while last != (last := time.clock_gettime(self._clock)) or self._is_running():  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        return last
+
+    def _is_running(self):
+        return "State:\tR" in (self._folder / "status").read_text()
+
+    def forget_peak(self):
+        (self._folder / "clear_refs").write_text("5")
+
+    def memory_mb(self, field):
+        """VmRSS is what it holds now, and VmHWM the most that it has held."""
+        return int(re.search(rf"{field}:\s*(\d+)", (self._folder / "status").read_text())[1]) / 1024
+
+
+@asynccontextmanager
+async def running(model, worker):
+    with tempfile.TemporaryDirectory() as folder:
+        options = ("--model", model, "--backend", worker.url, "--api-key", KEY)
+        began = time.monotonic()
+        async with (
+            gateway_process(Path(folder), *options, "--store", f"sqlite://{folder}/db") as process,
+            aiohttp.ClientSession(
+                process.url,
+                connector=aiohttp.TCPConnector(limit=0),
+                headers={"authorization": f"Bearer {KEY}", "content-type": "application/json"},
+            ) as http,
+        ):
+            yield Gateway(process.pid, http, time.monotonic() - began)

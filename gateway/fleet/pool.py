@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator, Collection, Coroutine
 from contextlib import asynccontextmanager, suppress
 from time import monotonic
@@ -11,6 +12,7 @@ from time import monotonic
 from gateway.engines.connection import Connection
 from gateway.engines.engine import Sight
 from gateway.fleet.breaker import RetryBudget
+from gateway.fleet.kubernetes import watch_service
 from gateway.fleet.routing import by_prefix, least_loaded
 from gateway.fleet.worker import Rank, Worker
 from gateway.settings import PoolSettings
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 
 FIRST_CHECK_SECONDS = 5
 LOST_SECONDS = 20  # Unready for this long, a worker loses its requests that have no token yet.
+STALLS_BEFORE_A_TOKEN = 10  # A queue and a prefill may take this many times `stall_seconds`.
 
 
 class Pool:
@@ -83,8 +86,6 @@ class Pool:
         listed = set(self.settings.backend)
         self.update(listed)
         if service := self.settings.kubernetes_service:
-            from gateway.fleet.kubernetes import watch_service  # Its client is slow to import.
-
             scheme = "https" if self._tls else "http"
             self._start(watch_service(service, scheme, lambda found: self.update(listed | found)))
         try:
@@ -103,13 +104,19 @@ class Pool:
         try:
             while not worker.draining or worker.in_flight:
                 await worker.check(wants_loads=self.has_choice)
-                patience = min(LOST_SECONDS, self.settings.stall_seconds or LOST_SECONDS)
-                if not worker.ready and self.ready and monotonic() - worker.ready_at > patience:
-                    worker.give_up_waiting()
+                worker.give_up_waiting(self._patience_with(worker))
                 await worker.pause()
             del self.workers[worker.url]
         finally:
             await worker.connection.close()
+
+    def _patience_with(self, worker: Worker) -> float:
+        """How long to wait for a first token. An engine that hangs may still pass health checks."""
+        stall = self.settings.stall_seconds or math.inf
+        unready_for = 0 if worker.ready else monotonic() - worker.ready_at
+        if self.ready and unready_for > min(LOST_SECONDS, stall):
+            return 0
+        return stall if unready_for > stall else STALLS_BEFORE_A_TOKEN * stall
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

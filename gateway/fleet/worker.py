@@ -6,6 +6,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import repeat
 from time import monotonic
 from typing import Literal
@@ -37,21 +38,21 @@ class Rank(Place):
     async def in_use(self) -> AsyncIterator[Callable[[], None]]:
         """Counts an attempt. Call what this gives at its first token.
 
-        Prefill may take minutes, so until then only failing health checks show a frozen worker.
+        Prefill may take minutes, so until then it is the pool that decides how long to wait.
         """
         worker = self.worker
         self.ours += 1
         worker.in_flight += 1
         try:
             async with asyncio.timeout(None) as patience:
-                worker.waiting.add(patience)
-                yield lambda: worker.waiting.discard(patience)
+                worker.waiting[patience] = monotonic()
+                yield partial(worker.got_a_token, patience)
         except TimeoutError as error:
             if not patience.expired():
                 raise
             raise WorkerError("The worker stopped answering.") from error
         finally:
-            worker.waiting.discard(patience)
+            worker.waiting.pop(patience, None)
             self.ours -= 1
             worker.in_flight -= 1
 
@@ -67,9 +68,9 @@ class Worker:
         self.in_flight = 0
         self.failures = self.loops = 0
         self.connection = connection
-        self.waiting: set[asyncio.Timeout] = set()  # Attempts that have no token yet.
+        self.waiting: dict[asyncio.Timeout, float] = {}  # Attempts with no token yet, since when.
         self.checked = asyncio.Event()
-        self.ready_at = monotonic()
+        self.ready_at = self._served_at = monotonic()
         self._news = ""
         self._may_have_changed = False
 
@@ -82,9 +83,8 @@ class Worker:
         return "tripped" if self.breaker.tripped else "ready"
 
     def failed(self, error: WorkerError) -> None:
-        if (
-            not self.breaker.tripped
-        ):  # The engine's own words are left out: they may quote a prompt.
+        if not self.breaker.tripped:
+            # The engine's own words are left out: they may quote a prompt.
             log.warning("Worker %s: %s", self.url, str(error).partition(": ")[0])
         self.breaker.failed()
         self.failures += 1
@@ -93,9 +93,19 @@ class Worker:
     async def pause(self) -> None:
         await asyncio.sleep(READY_CHECK_SECONDS if self.ready else WAITING_CHECK_SECONDS)
 
-    def give_up_waiting(self) -> None:
-        while self.waiting:
-            self.waiting.pop().reschedule(0)
+    def got_a_token(self, patience: asyncio.Timeout) -> None:
+        self.waiting.pop(patience, None)
+        self._served_at = monotonic()
+
+    def give_up_waiting(self, seconds: float) -> None:
+        """End the attempts that have waited this long with no token, theirs or another's."""
+        now = monotonic()
+        if self.in_flight > len(self.waiting):  # Those streams would end if they stalled.
+            self._served_at = now
+        for patience, since in list(self.waiting.items()):
+            if now - max(since, self._served_at) >= seconds:
+                del self.waiting[patience]
+                patience.reschedule(0)
 
     async def check(self, wants_loads: bool) -> None:
         try:

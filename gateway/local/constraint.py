@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,9 @@ from gateway.local.weights import Floats
 
 # Free text costs the parser an item or more for each character of each token in the vocabulary.
 _LIMITS = LLParserLimits(step_max_items=5_000_000, verbose_errors=False)
-LOOP_TOKENS = 128
+# JSON loops once this many tokens in a row each end a stretch that it has often had before.
+# Counting, or a text that is copied a few times, does not.
+LOOP_TOKENS, _STRETCH, _OFTEN = 128, 8, 4
 
 
 class Vocabulary:
@@ -39,8 +42,10 @@ class Constraint:
         self._matcher = LLMatcher(vocabulary.tokenizer, grammar, log_level=0, limits=_LIMITS)
         self.end_ids = sorted({*vocabulary.end_ids, *stop_ids})
         self._vocabulary = vocabulary
-        self._used: set[int] = set()
-        self._repeats = 0  # Tokens of JSON since the last that was new.
+        self.closed_a_loop = False
+        self._latest: tuple[int, ...] = ()
+        self._stretches = Counter[tuple[int, ...]]()
+        self._repeats = 0
         self._check()
 
     def masked(self, logits: Floats) -> Floats:
@@ -51,17 +56,19 @@ class Constraint:
         allowed[self.end_ids] = self._matcher.is_accepting()
         if not allowed.any():
             raise _refusal("it allows no token here")
-        if allowed[self._vocabulary.prose].all():
-            self._used, self._repeats = set(), 0
         closers = [token for token in self._vocabulary.closers if allowed[token]]
-        if closers and self._repeats >= LOOP_TOKENS:
+        if allowed[self._vocabulary.prose].all():
+            self._stretches.clear()
+        elif closers and (self.closed_a_loop or self._repeats >= LOOP_TOKENS):
             # A tiny model repeats itself for ever in an open list or string, so close what is open.
             allowed = np.arange(len(logits)) == closers[0]
+            self.closed_a_loop = True
         return np.where(allowed, logits, -np.inf)
 
     def accept(self, token: int) -> None:
-        self._repeats = self._repeats + 1 if token in self._used else 0
-        self._used.add(token)
+        self._latest = (*self._latest, token)[-_STRETCH:]
+        self._stretches[self._latest] += 1
+        self._repeats = self._repeats + 1 if self._stretches[self._latest] > _OFTEN else 0
         self._matcher.consume_token(token)
         self._check()
 

@@ -103,6 +103,11 @@ class Generation:
         if self._constraint:
             logits = self._constraint.masked(logits)
         token = self._latest = self._sampler.sample(logits)
+        is_closer = token in self._stop_ids or token in self._model.vocabulary.controls
+        if is_closer and self._constraint and self._constraint.closed_a_loop:
+            # The JSON is valid but cut short, so neither its call nor the turn may look whole.
+            self.finished = True
+            return {"index": 0, "token_ids": [], "finish_reason": "length"}
         choice: Json = {"index": 0, "token_ids": [token], "finish_reason": None}
         if self._params.logprobs is not None:
             choice["logprobs"] = logprobs(logits, token, self._params.logprobs)

@@ -153,10 +153,19 @@ def test_json_that_goes_round_in_circles_is_closed(vocabulary, value):
     assert len(text) > LOOP_TOKENS
 
 
+@pytest.mark.parametrize(
+    "value",
+    [list(range(1, 200)), [" ".join(f"word{n % 7}x{n}" for n in range(60))] * 3],
+    ids=["counting", "copies"],
+)
+def test_json_that_only_uses_its_tokens_again_is_left_whole(vocabulary, value):
+    assert accepts(vocabulary, JsonValue({"type": "array"}), json.dumps(value))
+
+
 def test_free_text_may_repeat_itself(vocabulary):
     scores = loving(vocabulary, "7")(None)
     constraint = Constraint(vocabulary, tag_of(TEXT), [END])
-    for _ in range(LOOP_TOKENS + 2):
+    for _ in range(2 * LOOP_TOKENS):
         constraint.accept(int(constraint.masked(scores).argmax()))
     assert constraint.masked(scores).argmax() == scores.argmax()
 

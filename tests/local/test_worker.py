@@ -161,6 +161,13 @@ async def test_forced_json_finishes_and_is_valid(ask, question, schema):
         jsonschema.validate(json.loads(reply.text), schema)
 
 
+async def test_json_that_was_closed_for_looping_finishes_as_cut(ask, vocabulary):
+    (seven,) = vocabulary.tokenizer.greedy_tokenize("7")
+    reply = await ask(limit=600, node=JsonValue(record(a=STRING)), logit_bias={seven: 100})
+    assert set(json.loads(reply.text)["a"]) == {"7"}
+    assert reply.finish == "length" and len(reply.ids) < 200 and END not in reply.ids
+
+
 async def test_a_grammar_beats_a_bias_and_ends_the_reply(ask):
     reply = await ask(node=Constant("No."), logit_bias={504: 100}, ignore_eos=True)
     assert (reply.text, reply.finish) == ("No.", "stop")

@@ -11,8 +11,8 @@ from functools import cache
 import httpx
 
 from gateway.errors import GatewayError, invalid
-from gateway.images.reading import ImageReader, bad_image, is_inline
-from gateway.images.sight import with_images
+from gateway.images.reading import BadImageError, ImageReader, is_inline
+from gateway.images.sight import reading, with_images
 from gateway.settings import ServerSettings
 from renderers.conversation import Conversation, Image
 
@@ -34,15 +34,15 @@ async def load(
     images = conversation.images
     remote = [image for image in images if not is_inline(image)]
     fetched = await _Fetch(reader, settings).all(remote) if remote else {}
-    run = asyncio.get_running_loop().run_in_executor
+    run, read = asyncio.get_running_loop().run_in_executor, reading(conversation, reader)
     try:
         async with asyncio.timeout(settings.image_seconds):
             # One at a time, so that requests take turns and a cancelled one stops.
-            read = {i: await run(_threads, reader.read, i, fetched.get(i.url)) for i in images}
+            parts = {i: await run(_threads, read, i, fetched.get(i.url)) for i in images}
     except TimeoutError:
         message = f"Decoding the images took over {settings.image_seconds:g} seconds. Try again."
         raise GatewayError(503, message, code="overloaded") from None
-    return with_images(conversation, read.__getitem__)
+    return with_images(conversation, parts.__getitem__)
 
 
 def check_copies(conversation: Conversation, choices: int, most_mb: int) -> None:
@@ -128,7 +128,7 @@ class _Fetch:
         self._room -= count
         if self._room < 0:
             most = self._settings.max_body_mb
-            raise bad_image(image, f"takes the remote images over {most} MB. See --max-body-mb")
+            raise BadImageError(image, f"takes the remote images over {most} MB. See --max-body-mb")
 
     def _allowed(self, image: Image, base: httpx.URL, target: str) -> httpx.URL:
         try:
@@ -145,4 +145,6 @@ class _Fetch:
 
 
 def _unfetched(image: Image, reason: str) -> GatewayError:
-    return bad_image(image, f"cannot be fetched: {reason}. Send it as data:image/png;base64,...")
+    return BadImageError(
+        image, f"cannot be fetched: {reason}. Send it as data:image/png;base64,..."
+    )

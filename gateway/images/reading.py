@@ -29,9 +29,11 @@ _BARE = re.compile(r"\s*(iVBORw0KGg|[/_]9j[/_]|UklGR|R0lGOD)")  # How the format
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 
 
-def bad_image(image: Image, problem: str) -> GatewayError:
-    message = f"The image at {image.place} {problem}."
-    return GatewayError(400, message, code="invalid_image", param=image.place)
+class BadImageError(GatewayError):
+    def __init__(self, image: Image, problem: str) -> None:
+        message = f"The image at {image.place} {problem}."
+        super().__init__(400, message, code="invalid_image", param=image.place)
+        self.cause = problem.rpartition(". ")[0] or problem  # Without the advice.
 
 
 def is_inline(image: Image) -> bool:
@@ -61,11 +63,11 @@ class ImageReader:
 
     def check_bytes(self, image: Image, count: int) -> None:
         if count > (most := self._settings.max_image_mb) << 20:
-            raise bad_image(image, f"is over {most} MB. Shrink it, or see --max-image-mb")
+            raise BadImageError(image, f"is over {most} MB. Shrink it, or see --max-image-mb")
 
     def _decode(self, image: Image, data: bytes) -> tuple[str, tuple[int, int]]:
         if data.startswith(b"\xff\xd8") and any(islice(_scans(data), MAX_SCANS, None)):
-            raise bad_image(image, f"has over {MAX_SCANS} scans. Save it as a baseline JPEG")
+            raise BadImageError(image, f"has over {MAX_SCANS} scans. Save it as a baseline JPEG")
         most, whose = self._settings.max_image_megapixels, ""
         try:
             with PIL.Image.open(BytesIO(data), formats=_FORMATS) as opened:
@@ -86,7 +88,7 @@ class ImageReader:
             problem = "is not a PNG, JPEG, WebP or GIF. Convert it to one of those"
         except Exception as error:  # Decoders fail in many ways.
             problem = f"is damaged ({error}). Send the whole file"
-        raise bad_image(image, problem)
+        raise BadImageError(image, problem)
 
 
 def _scans(jpeg: bytes) -> Iterator[re.Match[bytes]]:
@@ -107,9 +109,9 @@ def _is_on_its_side(opened: PIL.Image.Image) -> bool:
 
 def _inline_bytes(image: Image) -> bytes:
     if _BARE.match(image.url):
-        raise bad_image(image, "lacks the data: prefix. Send it as data:image/png;base64,...")
+        raise BadImageError(image, "lacks the data: prefix. Send it as data:image/png;base64,...")
     if not is_inline(image):
-        raise bad_image(image, "is not inline. Send it as data:image/png;base64,...")
+        raise BadImageError(image, "is not inline. Send it as data:image/png;base64,...")
     head, _, text = image.url.partition(",")
     # Tools wrap lines, drop the padding, and use the alphabet that is meant for URLs.
     text = unquote_to_bytes(text).decode("latin-1") if "%" in text else text
@@ -119,4 +121,4 @@ def _inline_bytes(image: Image) -> bytes:
         letters = text.encode("ascii").translate(_TO_STANDARD, b" \t\r\n").rstrip(b"=")
         return b64decode(letters + b"=" * (-len(letters) % 4), validate=True)
     except ValueError:
-        raise bad_image(image, "is not Base64. Send it as data:image/png;base64,...") from None
+        raise BadImageError(image, "is not Base64. Send it as data:image/png;base64,...") from None

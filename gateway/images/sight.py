@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gateway.engines.engine import Sight
 from gateway.errors import too_long
-from gateway.images.reading import ImageReader, bad_image
+from gateway.images.reading import BadImageError, ImageReader
 from gateway.settings import ModelSettings
 from renderers.conversation import Conversation, Image, Part
 from renderers.prompt import Prompt, Renderer
@@ -23,6 +23,24 @@ def with_images(conversation: Conversation, change: Callable[[Image], Part]) -> 
         for message in conversation.messages
     ]
     return replace(conversation, messages=messages)
+
+
+def reading(
+    conversation: Conversation, reader: ImageReader
+) -> Callable[[Image, bytes | None], Part]:
+    """Reads one of its images. A result stays in history, so a 400 would end the conversation."""
+    results = (message for message in conversation.messages if message.role == "tool")
+    in_results = {image for result in results for image in result.images}
+
+    def read(image: Image, data: bytes | None) -> Part:
+        try:
+            return reader.read(image, data)
+        except BadImageError as error:
+            if image not in in_results:
+                raise
+            return f"[An image was here, but it {error.cause}.]"
+
+    return read
 
 
 class Eyes:
@@ -42,7 +60,7 @@ class Eyes:
         if reason := self._why_blind(sight):
             for message in conversation.messages:
                 if message.role != "tool" and (images := message.images):
-                    raise bad_image(images[0], f"cannot be served: {reason}. Send only text")
+                    raise BadImageError(images[0], f"cannot be served: {reason}. Send only text")
             return with_images(conversation, lambda _: NOTE)
         count = len(conversation.images)
         if count > self._most:  # In words that make an agent compact its history.
@@ -53,11 +71,12 @@ class Eyes:
 
     def render(self, conversation: Conversation) -> Prompt:
         """Without a server, the images have been neither fitted nor read."""
-        if conversation.images:
+        if not all(image.size for image in conversation.images):
             conversation = self.fitted(conversation, Sight.BY_IDS)
-            if self._vision and conversation.images:
-                read = with_images(conversation, lambda i: i if i.size else self.reader.read(i))
-                return self._vision.render(read)
+            read = reading(conversation, self.reader)
+            conversation = with_images(conversation, lambda image: read(image, None))
+        if self._vision and conversation.images:
+            return self._vision.render(conversation)
         return self._renderer.render(conversation)
 
     def _why_blind(self, sight: Sight) -> str | None:

@@ -58,17 +58,27 @@ async def test_every_api_makes_the_same_prompt_and_count(seeing, path, body, cou
 
 
 @pytest.mark.parametrize(
-    ("path", "body", "places"),
+    ("path", "body", "place"),
     [
-        (CHAT, chat, ["messages[0].content[1]", "messages[2].content[1]"]),
-        (RESPONSES, responses, ["input[0].content[1]", "input[2].output[1]"]),
-        (MESSAGES, messages, ["messages[0].content[1]", "messages[2].content[0].content[1]"]),
+        (CHAT, chat, "messages[0].content[1]"),
+        (RESPONSES, responses, "input[0].content[1]"),
+        (MESSAGES, messages, "messages[0].content[1]"),
     ],
 )
-async def test_a_broken_image_is_named_in_the_apis_own_terms(seeing, path, body, places):
+async def test_a_broken_image_is_named_in_the_apis_own_terms(seeing, path, body, place):
     gateway = await seeing()
-    for sent, place in zip([body(first=BROKEN), body(second=BROKEN)], places, strict=True):
-        assert f"at {place} is not" in (await post(gateway, path, sent, 400))["error"]["message"]
+    error = (await post(gateway, path, body(first=BROKEN), 400))["error"]
+    assert f"at {place} is not" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"), [(CHAT, chat), (RESPONSES, responses), (MESSAGES, messages)]
+)
+async def test_a_broken_image_in_a_result_becomes_a_note_that_says_why(seeing, path, body):
+    gateway = await seeing()
+    await post(gateway, path, body(second=BROKEN))
+    assert "a[An image was here, but it is not a PNG, JPEG, WebP or GIF.]b" in shown(gateway)
+    assert gateway.worker.images == [ONE]
 
 
 async def test_an_image_after_a_result_keeps_its_number_and_may_be_a_url(seeing):

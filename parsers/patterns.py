@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import regex
 
@@ -15,10 +15,13 @@ LONGEST_COUNT = 256  # In a pattern, whose classes are narrow and so quicker to 
 LONGEST_BOUND = 64  # xgrammar compiles a counted repeat in about 25 ms for each character.
 
 _ESCAPE = r"\\(?:[dDsSwWnrtf]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[^0-9A-Za-z])"
-_ATOM = rf"{_ESCAPE}|\[(?:{_ESCAPE}|[^\\\]])++\]|[^\\\[(){{}}|*+?^$]"
+_CLASS = rf"\[(?!\^\])(?:{_ESCAPE}|(?!\[:)[^\\\]])++\]"  # Dialects differ on [^] and [:name:].
+_ATOM = rf"{_ESCAPE}|{_CLASS}|[^\\\[(){{}}|*+?^$]"
 _OPERATOR = r"\((?:\?:|(?!\?))|[)|]|(?:[*+?]|\{\d{1,6}(?:,\d{0,6})?\})\??(?!\+)"
 # The syntax that JSON Schema, Python and xgrammar share: no lookaround, flags or references.
 _PIECE = re.compile(rf"(?P<atom>{_ATOM})|{_OPERATOR}|(?P<anchor>[$^])")
+
+_REPEAT = re.compile(r"(?:[*?]|(?P<plus>\+)|\{(?P<least>\d+)(?:,(?P<most>\d*))?\})\??")
 
 _DATE = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
 _TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?(Z|[+\-]([01]\d|2[0-3]):[0-5]\d)"
@@ -41,9 +44,36 @@ def _pieces(pattern: str) -> list[re.Match[str]] | None:
         pieces.append(piece)
         at = piece.end()
     try:
-        return pieces if at == len(pattern) and regex.compile(pattern, regex.ASCII) else None
+        outline = "".join(map(_uncounted, pieces))
+        return pieces if at == len(pattern) and regex.compile(outline, regex.ASCII) else None
     except (regex.error, RecursionError):
         return None
+
+
+def _uncounted(piece: re.Match[str]) -> str:
+    """`regex` writes out the copies that a repeat requires, so nested ones compile to gigabytes."""
+    if not (repeat := _REPEAT.fullmatch(piece[0])):
+        return piece[0]
+    is_backwards = repeat["most"] and int(repeat["most"]) < int(repeat["least"])
+    return piece[0] if is_backwards else "{0,9}"
+
+
+def searcher(pattern: str) -> Callable[..., object] | None:
+    """The pattern's `search`, or None if it is too long once its repeats are written out."""
+    if (pieces := _pieces(pattern)) is None:
+        return None
+    groups, last = [0], 0  # The sizes of the open groups, and of what a repeat would apply to.
+    for piece in pieces:
+        if repeat := _REPEAT.fullmatch(piece[0]):
+            groups[-1] += last * int(repeat["least"] or bool(repeat["plus"]))
+        elif piece[0].startswith("("):
+            groups.append(1)
+        else:
+            last = groups.pop() if piece[0] == ")" else 1
+            groups[-1] += last
+    if groups[0] > LONGEST_PATTERN:
+        return None
+    return regex.compile(pattern, regex.ASCII, cache_pattern=False).search
 
 
 def anchored(pattern: str) -> str | None:

@@ -12,8 +12,6 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
-import msgspec
-
 from parsers.patterns import anchored
 from parsers.schema_algebra import (
     LOWER_BOUNDS,
@@ -24,17 +22,15 @@ from parsers.schema_algebra import (
     split_by_type,
     types_of,
 )
-from renderers.conversation import ConversationError, Json
+from parsers.schema_budget import BYTES_PER_PART, BYTES_PER_SCHEMA, own_size
+from parsers.schema_budget import Budget as Budget
+from renderers.conversation import Json
 
 MAX_DEPTH = 48
-# References and unions can make a small schema huge, so a grammar is charged for its bytes.
-BYTES_PER_SCHEMA, BYTES_PER_REQUEST = 2 << 20, 16 << 20
-_BYTES_PER_PART = 64
+_LARGEST_COUNT = 2**31 - 1  # Past this, xgrammar refuses a count or wraps it round.
+_BYTES_PER_LISTED_VALUE = 40
 
-_NESTING = frozenset(
-    {"properties", "patternProperties", "additionalProperties", "propertyNames", "items"}
-    | {"prefixItems", "allOf", "anyOf", "oneOf"}
-)
+_COUNTS = LOWER_BOUNDS[2:] + UPPER_BOUNDS[2:]
 _COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf")
 _UNENFORCEABLE = frozenset(
     {"not", "if", "contains", "uniqueItems", "dependentRequired", "dependentSchemas"}
@@ -70,15 +66,8 @@ _WELL_FORMED: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("properties", "patternProperties"), _is_schema_map),
     **dict.fromkeys(("items", "additionalProperties", "propertyNames"), _is_schema),
     **dict.fromkeys(LOWER_BOUNDS[:2] + UPPER_BOUNDS[:2], lambda v: type(v) in (int, float)),
-    **dict.fromkeys(LOWER_BOUNDS[2:] + UPPER_BOUNDS[2:], lambda v: type(v) is int and v >= 0),
+    **dict.fromkeys(_COUNTS, lambda value: type(value) is int and 0 <= value <= _LARGEST_COUNT),
 }
-
-
-class Budget:
-    """What is left for all of one request's schemas."""
-
-    def __init__(self) -> None:
-        self.left = BYTES_PER_REQUEST
 
 
 class Schema:
@@ -92,7 +81,11 @@ class Schema:
 
     def branches(self, node: Json | bool) -> list[Json]:
         """What `node` allows, as schemas with no combinator at the top and at most one type."""
-        return [typed for flat in self._flatten(node, ()) for typed in split_by_type(flat)]
+        found: list[Json] = []
+        for flat in self._flatten(node, ()):
+            self.spend(len(flat.get("enum", ())) * _BYTES_PER_LISTED_VALUE)
+            found += split_by_type(flat, self._budget.matching)
+        return found
 
     def portable(self, node: Json | bool) -> Json:
         """`node` as a document of its own, with the definitions that it needs."""
@@ -153,20 +146,24 @@ class Schema:
         groups += [[self._resolve(schema["$ref"])]] if "$ref" in schema else []
         for group in groups:
             options = [flat for part in group for flat in self._flatten(part, path)]
-            self.spend(len(found) * len(options) * _BYTES_PER_PART)
+            # Each pair holds a copy of both. One copy of each option is already paid for.
+            self.spend(len(options) * sum(map(own_size, found)))
+            if len(found) > 1:
+                self.spend((len(found) - 1) * sum(map(own_size, options)))
             both = (intersect(first, second, self.give_up) for first in found for second in options)
             found = [merged for merged in both if merged is not None]
         return found
 
     def _checked(self, node: Json | bool, depth: int) -> Json:
         """A shallow copy of `node` with only what engines take."""
-        self.spend(_BYTES_PER_PART)
         if depth > MAX_DEPTH:
             raise SchemaError(f"it nests more than {MAX_DEPTH} deep")
-        if isinstance(node, bool):
-            return {}
+        given = {} if isinstance(node, bool) else _modernized(node)
+        given.pop("$defs", None)
+        given.pop("definitions", None)
+        self.spend(own_size(given))
         schema: Json = {}
-        for key, value in _modernized(node).items():
+        for key, value in given.items():
             if key in _UNENFORCEABLE:
                 if value is not False:
                     self.give_up(f"no grammar can express {key!r}")
@@ -174,14 +171,13 @@ class Schema:
                 if value is not None:
                     self.give_up(f"{key!r} has an invalid value")
             elif key == "pattern":
-                self.spend(len(value) * _BYTES_PER_PART)
+                self.spend(len(value) * BYTES_PER_PART)
                 if pattern := anchored(value):
                     schema[key] = pattern
                 else:
                     self.give_up(f"no grammar can express the pattern {value!r}")
-            elif key not in ("$defs", "definitions"):
+            else:
                 schema[key] = value
-                self.spend(0 if key in _NESTING else len(msgspec.json.encode(value)))
         for lower, upper in zip(LOWER_BOUNDS, UPPER_BOUNDS, strict=True):
             if schema.get(lower, -math.inf) > schema.get(upper, math.inf):
                 self.give_up(f"no value fits between {lower!r} and {upper!r}")
@@ -210,10 +206,7 @@ class Schema:
 
     def spend(self, size: int) -> None:
         self._left -= size
-        self._budget.left -= size
-        if self._budget.left < 0:
-            limit = f"{BYTES_PER_REQUEST >> 20} MB"
-            raise ConversationError(f"The schemas make a grammar of over {limit}. Send fewer.")
+        self._budget.spend(size)
         if self._left < 0:
             raise SchemaError(f"it expands to more than {BYTES_PER_SCHEMA >> 20} MB")
 
@@ -256,9 +249,11 @@ def _modernized(node: Json) -> Json:
             schema[exclusive] = schema.pop(bound, None)
     if schema.get("nullable") is True and isinstance(schema.get("type"), str):
         schema["type"] = [schema["type"], "null"]
-    for count in LOWER_BOUNDS[2:] + UPPER_BOUNDS[2:]:
-        if isinstance(schema.get(count), float) and schema[count].is_integer():
+    for count in schema.keys() & _COUNTS:
+        if isinstance(schema[count], float) and schema[count].is_integer():
             schema[count] = int(schema[count])
+        if count in UPPER_BOUNDS and type(schema[count]) is int:  # A huge one means no limit.
+            schema[count] = min(schema[count], _LARGEST_COUNT)
     if isinstance(schema.get("required"), bool):
         del schema["required"]
     return schema

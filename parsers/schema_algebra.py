@@ -7,8 +7,6 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import regex
-
 from renderers.conversation import Json, json_type
 
 TYPES = ("string", "number", "integer", "boolean", "null", "object", "array")
@@ -34,13 +32,15 @@ def types_of(schema: Json) -> list[str]:
     return [named] if isinstance(named, str) else named
 
 
-def split_by_type(schema: Json) -> Iterator[Json]:
+def split_by_type(schema: Json, matching: Callable[[str, list[str]], list[str]]) -> Iterator[Json]:
     if "const" in schema or "enum" in schema:
         by_type: dict[str, list[Any]] = {}
         for value in _listed(schema):
             if _admits(schema, value):
                 by_type.setdefault(json_type(value), []).append(value)
-        yield from ({"type": kind, "enum": values} for kind, values in by_type.items())
+        if "string" in by_type and "pattern" in schema:
+            by_type["string"] = matching(schema["pattern"], by_type["string"])
+        yield from ({"type": kind, "enum": values} for kind, values in by_type.items() if values)
     elif types := types_of(schema):
         yield from (schema | {"type": name} for name in dict.fromkeys(types))
     elif schema.keys() & {"properties", "required", "additionalProperties"}:
@@ -114,7 +114,7 @@ def _listed(schema: Json) -> list[Any]:
 
 
 def _admits(schema: Json, value: Any) -> bool:
-    """Whether a listed value fits the type, bounds and pattern that stand beside the list."""
+    """Whether a listed value fits the type and bounds that stand beside the list."""
     kind = json_type(value)
     if not _fits("integer" if kind == "number" and value % 1 == 0 else kind, types_of(schema)):
         return False
@@ -125,10 +125,5 @@ def _admits(schema: Json, value: Any) -> bool:
         if bounded == kind and not (within(least, size) and within(size, most)):
             return False
     if kind == "number" and isinstance(schema.get("multipleOf"), int):
-        return bool(value % schema["multipleOf"] == 0)
-    if kind == "string" and "pattern" in schema:
-        try:
-            return bool(regex.search(schema["pattern"], value, regex.ASCII, timeout=0.05))
-        except TimeoutError:
-            raise SchemaError("a pattern takes too long on the values listed beside it") from None
+        return bool(value % 1 == 0 and int(value) % schema["multipleOf"] == 0)
     return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 from typing import NamedTuple, TypeVar
 
 from parsers.grammar import (
@@ -15,14 +16,16 @@ from parsers.grammar import (
     series,
 )
 from parsers.patterns import raw_string
-from parsers.schema import Budget, Schema, properties
+from parsers.schema import Schema, properties
 from parsers.schema_algebra import SchemaError
+from parsers.schema_budget import Budget
 from renderers.conversation import Conversation, ConversationError, Json, ResponseFormat, Tool
 
 T = TypeVar("T")
 VALUE_TYPES = ("string", "number", "boolean", "null", "object", "array")
 _LONGEST_KEY = 128  # The regex for "any other key" nests this deep.
 _FRAME_BYTES, _BYTES_PER_TAKEN_CHARACTER = 400, 32
+_ANY_NAME: tuple[object, ...] = (True, {}, {"type": "string"})
 _NO_PARAMETERS: Json = {"type": "object", "additionalProperties": False}
 
 
@@ -110,6 +113,7 @@ class FramedArguments:
         slots = []
         for key, part in named.items():
             if values := self._values(schema, part):
+                schema.spend(len(key) * (len(values) - 1))  # Each form repeats the key.
                 slot = self._frame(key, values)
                 slots.append(slot if key in required else Repeat(slot, "?"))
             elif key in required:
@@ -119,7 +123,15 @@ class FramedArguments:
         if "patternProperties" in shape:
             schema.give_up("no grammar can express 'patternProperties' among a call's arguments")
             other_parts += shape["patternProperties"].values()
-        if others := [value for part in other_parts for value in self._values(schema, part)]:
+        others = [value for part in other_parts for value in self._values(schema, part)]
+        unmet = {
+            "minProperties": shape.get("minProperties", 0) > len(required),
+            "maxProperties": shape.get("maxProperties", inf) < (inf if others else len(slots)),
+            "propertyNames": others and shape.get("propertyNames", True) not in _ANY_NAME,
+        }
+        for keyword in filter(unmet.get, unmet):
+            schema.give_up(f"no grammar can express {keyword!r} among a call's arguments")
+        if others:
             taken = list(shape.get("properties", {}) | named)
             if any(len(key) > _LONGEST_KEY for key in taken):
                 raise SchemaError(f"a property's name is over {_LONGEST_KEY} characters long")
@@ -131,7 +143,7 @@ class FramedArguments:
         values = []
         for branch in schema.branches(node):
             for kind in [branch["type"]] if "type" in branch else VALUE_TYPES:
-                schema.spend(_FRAME_BYTES + 40 * len(branch.get("enum", ())))
+                schema.spend(_FRAME_BYTES)
                 if kind != "string":
                     body: Node = JsonValue(schema.portable(branch | {"type": kind}))
                 elif "enum" in branch:

@@ -11,6 +11,7 @@ from renderers.conversation import Conversation
 MAX_MESSAGES = 100_000
 MAX_TOOLS = 4096
 MAX_NESTING = 128  # Templates recurse through a schema, and indent each line by its depth.
+MAX_ARGUMENT_NESTING = 256  # Above any that a reply may hand a client, who will send it back.
 
 
 def check_size(conversation: Conversation) -> None:
@@ -23,16 +24,16 @@ def check_size(conversation: Conversation) -> None:
     if tools:
         _check_nesting([tool.declaration for tool in tools], "A tool")
     if arguments := [call.arguments for message in messages for call in message.calls]:
-        _check_nesting(arguments, "A past call's arguments")
+        _check_nesting(arguments, "A past call's arguments", MAX_ARGUMENT_NESTING)
     if form:
         _check_nesting([form.schema], "The reply's schema")
     if conversation.template_arguments:
         _check_nesting([conversation.template_arguments], "chat_template_kwargs")
 
 
-def _check_nesting(level: Sequence[object], subject: str) -> None:
+def _check_nesting(level: Sequence[object], subject: str, most: int = MAX_NESTING) -> None:
     """The collector lists a whole level's members at once, far faster than a walk in Python."""
-    for _ in range(MAX_NESTING + 1):
+    for _ in range(most + 1):
         if not (level := gc.get_referents(*level)):
             return
-    raise invalid(f"{subject}: the JSON nests over {MAX_NESTING} levels deep. Flatten it.")
+    raise invalid(f"{subject}: the JSON nests over {most} levels deep. Flatten it.")

@@ -20,12 +20,19 @@ INLINE_BYTES = 16_384  # Below this, the work costs less than a trip to a thread
 # Few threads, because the event loop waits its turn for the interpreter behind each one.
 _threads = ThreadPoolExecutor(2, "prepare")
 
+MAX_VALUES = 2_000_000  # Decoded, a value can take thirty times its bytes.
+
+_COMPRESSED = ("gzip", "deflate", "br", "zstd")
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 _PLACE = re.compile(r" - at `\$\.?(.*)`$")
+_OFFSET = re.compile(r"\(byte (\d+)\)")
+_PLAIN = bytes(set(range(256)) - set(b'",[{'))
 
 
 async def read_body(request: Request, limit_mb: int) -> bytes:
     """FastAPI's own limit would answer in plain text, outside the API's envelope."""
+    if request.headers.get("content-encoding") in _COMPRESSED:
+        raise GatewayError(415, "The body is compressed. Send it without a Content-Encoding.")
     pieces, size = [], 0
     declared = int(request.headers.get("content-length", 0))
     async for piece in request.stream():
@@ -37,24 +44,52 @@ async def read_body(request: Request, limit_mb: int) -> bytes:
 
 
 def decode(body: bytes, kind: type[T]) -> T:
+    """Not strictly, so that 100.0 and "100" are 100, as they are to vLLM."""
     body = body.removeprefix(BOM_UTF8)
+    if len(body) > MAX_VALUES and _has_too_many_values(body):
+        raise GatewayError(413, f"The body holds over {MAX_VALUES:,} JSON values. Send less.")
     try:
         try:
-            return msgspec.json.decode(body, type=kind)
+            return msgspec.json.decode(body, type=kind, strict=False)
         except msgspec.ValidationError:
             raise
         except msgspec.DecodeError:
             # JavaScript clients cut strings inside emoji. The half stays in their history, so
             # refusing it would end the conversation.
             mended = _ESCAPE.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
-            return msgspec.json.decode(mended, type=kind)
+            return msgspec.json.decode(mended, type=kind, strict=False)
     except msgspec.ValidationError as error:
         place = _PLACE.search(str(error))
         words = _words_for(kind, place[1]) if place and "enum" in str(error) else []
         advice = f" Use one of: {', '.join(words)}." if words else ""
         raise invalid(f"The request is not valid: {error}.{advice}", place and place[1]) from None
     except ValueError as error:
-        raise invalid(f"The body is not JSON in UTF-8: {error}.") from None
+        raise invalid(f"The body is not JSON in UTF-8: {_cause(body, error)}.") from None
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """Each value follows a comma or an opening bracket, outside the strings."""
+    if len(body.translate(None, _PLAIN)) <= MAX_VALUES:
+        return False
+    count, quotes = 0, 0
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _PLAIN)
+    for at in range(0, len(marks), INLINE_BYTES):
+        stretches = marks[at : at + INLINE_BYTES].split(b'"')
+        count += sum(map(len, stretches[quotes % 2 :: 2]))
+        quotes += len(stretches) - 1
+        if count > MAX_VALUES:
+            return True
+    return False
+
+
+def _cause(body: bytes, error: ValueError) -> str:
+    if not body.strip():
+        return "it is empty"
+    if not (offset := _OFFSET.search(str(error))):
+        return str(error)
+    at = int(offset[1])
+    line = body.count(b"\n", 0, at) + 1
+    return f"{error}, on line {line}, at {repr(body[at : at + 1])[1:]}"
 
 
 def _words_for(kind: type, place: str) -> list[str]:

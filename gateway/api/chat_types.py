@@ -171,6 +171,11 @@ class ChatRequest(OpenAIRequest, kw_only=True):
     json_schema: Any = None
     regex: Any = None
     ebnf: Any = None
+    cache_salt: Any = None
+
+    def __post_init__(self) -> None:
+        if given := self.chat_template_kwargs:  # A template would take null for false.
+            self.chat_template_kwargs = {k: v for k, v in given.items() if v is not None}
 
 
 REFUSED = ChatRequest.__struct_fields__[ChatRequest.__struct_fields__.index("functions") :]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from gateway.api.chat_types import MAX_STOPS, Count, Name, Stop
 from gateway.options import Budget, Sampling
@@ -55,6 +55,7 @@ class ContentBlock(Part):
     name: str | None = None
     input: dict[str, Any] | None = None
     tool_use_id: str | None = None
+    is_error: bool | None = None
     tool: ToolChange | None = None
 
 
@@ -64,9 +65,13 @@ class InputMessage(Struct):
 
 
 class ToolChoice(Struct):
-    type: Literal["auto", "any", "tool", "none"] = "auto"
+    given_type: Literal["auto", "any", "tool", "none"] | None = field(default=None, name="type")
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
+
+    @property
+    def type(self) -> str:
+        return self.given_type or "auto"
 
 
 class Thinking(Struct):

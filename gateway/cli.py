@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO, get_origin
@@ -12,7 +13,7 @@ from pydantic import BaseModel
 
 from gateway import config
 from gateway.errors import GatewayError, SetupError, as_gateway_error
-from gateway.settings import ModelSettings, Settings, flag
+from gateway.settings import ModelSettings, Settings, field_named, flag, variable
 from renderers.conversation import ConversationError
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def options(settings: type[BaseModel]) -> Callable[[Command], Command]:
             shown = not field.is_required() and field.default not in (None, False, [])
             command = click.option(
                 flag(name),
-                envvar=f"XTML_{name.upper()}",
+                envvar=variable(name),
                 show_envvar=True,
                 default=None,
                 is_flag=field.annotation is bool,
@@ -48,10 +49,18 @@ def load_model(given: dict[str, Any]) -> Model:
     return Model(config.checked(ModelSettings, config.flags(given)))
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "token_normalize_func": lambda word: field_named(word).replace("_", "-"),
+    }
+)
 @click.version_option(package_name="xtml-gateway")
 def cli() -> None:
-    """An OpenAI-compatible gateway that speaks token ids to inference workers."""
+    """An OpenAI- and Anthropic-compatible gateway that speaks token ids to inference workers."""
+    for name, meant in config.misspelt_variables(os.environ).items():
+        click.echo(f"xtml-gateway: {name!r} is ignored. Did you mean {meant}?", err=True)
 
 
 config_option = click.option(

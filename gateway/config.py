@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from gateway.errors import SetupError
-from gateway.settings import PoolSettings, ServerSettings, Settings, flag, problem_in
+from gateway.settings import (
+    PoolSettings,
+    ServerSettings,
+    Settings,
+    field_named,
+    flag,
+    problem_in,
+    variable,
+)
 from gateway.yaml_file import Where, YamlFile
 
 S = TypeVar("S", bound=BaseModel)
@@ -18,25 +27,37 @@ Found = dict[str, tuple[Any, Where | None]]
 
 def load(given: dict[str, Any], path: str | None) -> tuple[ServerSettings, list[PoolSettings]]:
     """The file's top level holds any option. For entries of `models`, that is the default."""
-    file = YamlFile(path) if path else None
-    listed = file.data.pop("models", None) if file else None
+    file = YamlFile(path.strip()) if path else None
+    key = next((k for k in file.data if field_named(k) == "models"), "models") if file else "models"
+    listed = file.data.pop(key, None) if file else None
     top = (_section(file, file.data, (), Settings) if file else {}) | flags(given)
     server = checked(ServerSettings, top, file)
     if file is None or listed is None:
         return server, [checked(PoolSettings, top, file)]
     if not (isinstance(listed, list) and listed):
-        raise file.mistake(("models",), "models must be a list, with `- model: …` for each")
+        raise file.mistake((key,), "models must be a list, with `- model: …` for each")
     pools = []
     for at, entry in enumerate(listed):
-        own = _section(file, entry, ("models", at), PoolSettings)
-        pools.append(checked(PoolSettings, top | own, file, ("models", at)))
+        own = _section(file, entry, (key, at), PoolSettings)
+        pools.append(checked(PoolSettings, top | own, file, (key, at)))
         if len(listed) > 1 and not pools[-1].has_workers:
-            raise file.mistake(("models", at), "give this model a backend or a kubernetes_service")
+            raise file.mistake((key, at), "give this model a backend or a kubernetes_service")
     return server, pools
 
 
 def flags(given: dict[str, Any]) -> Found:
     return {name: (value, None) for name, value in given.items() if value not in (None, ())}
+
+
+def misspelt_variables(names: Iterable[str]) -> dict[str, str]:
+    """Each name that is nearly an option's variable, and that variable. Others may be anyone's."""
+    known = [variable(field) for field in (*Settings.model_fields, "config")]
+    return {
+        name: close[0]
+        for name in names
+        if name not in known and name.strip().upper().startswith("XTML")
+        if (close := get_close_matches(name.strip().upper(), known, 1, cutoff=0.88))
+    }
 
 
 def checked(
@@ -59,7 +80,7 @@ def _section(file: YamlFile, entries: object, at: Where, kind: type[BaseModel]) 
         raise file.mistake(at, "write each model as `- model: …`, with its options below")
     found: Found = {}
     for written, value in entries.items():
-        name, where = written.strip("-").replace("-", "_").lower(), (*at, written)
+        name, where = field_named(written), (*at, written)
         if name in found:
             raise file.mistake(where, f"{name} is given twice")
         if name not in kind.model_fields:

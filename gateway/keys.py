@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gateway.errors import SetupError
-from gateway.settings import Key, ServerSettings, problem_in
+from gateway.settings import Key, ServerSettings, field_named, problem_in
 from gateway.yaml_file import YamlFile
 
 log = logging.getLogger(__name__)
@@ -104,9 +104,13 @@ def _entries_in(file: YamlFile) -> list[tuple[str, _Entry]]:
         if name.startswith("sk-"):  # Names are shown in metrics and logs.
             raise file.mistake((name,), "the name looks like a key. Write `name: key`")
         fields = given if isinstance(given, dict) else {"key": given}
+        written = {field_named(field): field for field in fields}
+        if len(written) < len(fields):
+            raise file.mistake((name,), "a field is given twice")
+        values = {field: fields[as_typed] for field, as_typed in written.items()}
         try:
-            entries.append((name, _Entry(**{k.replace("-", "_"): v for k, v in fields.items()})))
+            entries.append((name, _Entry(**{k: v for k, v in values.items() if v is not None})))
         except ValidationError as error:
             field, problem = problem_in(error)
-            raise file.mistake((name, field), f"{field}: {problem}") from None
+            raise file.mistake((name, written.get(field, "")), f"{field}: {problem}") from None
     return entries

@@ -6,9 +6,19 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from gateway.addresses import is_loopback
+
+_API_PATH = re.compile(r"(/+v1(/chat/completions|/completions|/models)?)?/*$", re.IGNORECASE)
 
 
 def _worker_url(url: str) -> str:
@@ -20,17 +30,37 @@ def _worker_url(url: str) -> str:
         raise ValueError("give the worker's URL with its scheme, such as http://localhost:8001")
     if parts.username or parts.query or parts.fragment:
         raise ValueError("give the URL without a query or a login; a key goes in --backend-api-key")
-    return parts.geturl().rstrip("/").removesuffix("/v1")
+    return f"{parts.scheme}://{parts.netloc.lower()}{_API_PATH.sub('', parts.path)}"
+
+
+def _origin(site: str) -> str:
+    """As a browser sends it. People paste what the address bar shows."""
+    if not re.fullmatch(r"\*|null|[\w+.-]+://[^\s,/*]+/?", site):
+        raise ValueError("give * or one site, with a scheme and no path: https://app.example.com")
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", site.lower().rstrip("/"))
+
+
+def _word(given: object) -> object:
+    return field_named(given).replace("_", "-") if isinstance(given, str) else given
 
 
 def _key(key: str) -> str:
     if not (key and key.isascii() and key.isprintable()) or " " in key:
         raise ValueError("a key must be printable ASCII without spaces, and not empty")
+    if key[0] == key[-1] and key[0] in "'\"":  # Docker's --env-file keeps them.
+        raise ValueError("the key has quotes around it. Take them off")
     return key
 
 
+def _guarding_file(path: str) -> str:
+    """A script's unset variable must not turn keys or TLS off."""
+    if not path:
+        raise ValueError("it is blank. Name the file, or leave the option out")
+    return path
+
+
 def _named_key(given: str) -> str:
-    name, _, key = given.partition("=")
+    name, _, key = map(str.strip, given.partition("="))
     if not (name and key.strip("= ")):
         raise ValueError("write it as NAME=KEY")
     return f"{name}={_key(key)}"
@@ -55,18 +85,23 @@ def _image_host(host: str) -> str:
 
 
 def _store_url(url: str) -> str:
+    url = re.sub(r"^\w+", lambda scheme: scheme[0].lower(), url)
     if not re.fullmatch(r"none|sqlite:/*[^/].*|(valkeys?|rediss?|unix)://.+", url):
-        raise ValueError("give sqlite:///PATH, valkey://HOST:PORT, redis://HOST:PORT or none")
+        raise ValueError("give sqlite:///PATH, valkey://HOST:PORT, redis://…, unix://PATH or none")
     return url
 
 
 Key = Annotated[str, AfterValidator(_key)]
+_Host = Annotated[str, AfterValidator(lambda host: host.strip("[]"))]
+_Guard = Annotated[str, AfterValidator(_guarding_file)]
+_Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+_CHECKS = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True, allow_inf_nan=False)
 
 
 class ModelSettings(BaseModel):
     """What it takes to render prompts and parse replies."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+    model_config = _CHECKS
 
     model: str = Field(min_length=1, description="The model's folder, or its hub id.")
     family: str | None = Field(None, description="The model's format, if config.json misleads.")
@@ -80,8 +115,8 @@ class ModelSettings(BaseModel):
     served_model_name: str | None = Field(
         None, description="The name that clients ask for. Default: the hub id or folder name."
     )
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        Field(None, description="The effort for requests that give none.")
+    reasoning_effort: Annotated[_Effort, BeforeValidator(_word)] | None = Field(
+        None, description="The effort for requests that give none."
     )
     max_tokens: int | None = Field(
         None, ge=1, description="The output limit for requests that give none."
@@ -122,7 +157,7 @@ class PoolSettings(ModelSettings):
     backend_ca: str | None = Field(None, description="A PEM file that signs workers' certificates.")
     backend_cert: str | None = Field(None, description="Our certificate, for workers that ask.")
     backend_cert_key: str | None = Field(None, description="Its private key, if not in that file.")
-    routing: Literal["prefix", "least-loaded"] = Field(
+    routing: Annotated[Literal["prefix", "least-loaded"], BeforeValidator(_word)] = Field(
         "prefix", description="prefix keeps a conversation on one worker; or least-loaded."
     )
     max_failovers: int = Field(2, ge=0, description="How often a reply may move to another worker.")
@@ -143,27 +178,29 @@ class PoolSettings(ModelSettings):
 class ServerSettings(BaseModel):
     """What all the models share."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+    model_config = _CHECKS
 
-    host: str = Field("127.0.0.1", description="The address to listen on.")
+    host: _Host = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
     api_key: list[Key] = Field([], description="A key that clients must send. May be repeated.")
     named_key: list[Annotated[str, AfterValidator(_named_key)]] = Field(
         [], description="NAME=KEY: a key, and its name in logs and metrics. May be repeated."
     )
-    key_file: str | None = Field(None, description="A YAML file of keys, reread when it changes.")
+    key_file: _Guard | None = Field(
+        None, description="A YAML file of keys, reread when it changes."
+    )
     requests_per_minute: int | None = Field(None, ge=1, description="The limit for each key.")
     tokens_per_minute: int | None = Field(None, ge=1, description="The limit for each key.")
     isolate_caches: bool = Field(
         False, description="Keep keys from sharing workers' prefix caches."
     )
-    tls_cert: str | None = Field(None, description="A PEM certificate, to serve HTTPS.")
+    tls_cert: _Guard | None = Field(None, description="A PEM certificate, to serve HTTPS.")
     tls_key: str | None = Field(None, description="Its private key, if not in that file.")
-    tls_client_ca: str | None = Field(
+    tls_client_ca: _Guard | None = Field(
         None, description="Clients need a certificate signed by this."
     )
     no_auth: bool = Field(False, description="Serve beyond loopback without a key.")
-    allow_origin: list[str] = Field(
+    allow_origin: list[Annotated[str, AfterValidator(_origin)]] = Field(
         [], description="A site whose pages may call the API, or *. May be repeated."
     )
     keep_alive_seconds: float = Field(
@@ -223,6 +260,15 @@ class Settings(ServerSettings, PoolSettings):
 
 def flag(field: str) -> str:
     return f"--{field.replace('_', '-')}"
+
+
+def variable(field: str) -> str:
+    return f"XTML_{field.upper()}"
+
+
+def field_named(written: str) -> str:
+    """`--Top-P`, `top-p` and `top p` all mean `top_p`."""
+    return "_".join(written.lower().replace("-", " ").split())
 
 
 def problem_in(error: ValidationError) -> tuple[str, str]:

@@ -21,25 +21,32 @@ class YamlFile:
         self._path = path
         self._lines: dict[Where, int] = {(): 1}
         try:
-            root = yaml.compose(Path(path).expanduser().read_bytes(), yaml.SafeLoader)
+            self._source = Path(path).expanduser().read_bytes()
+            root = yaml.compose(self._source, yaml.SafeLoader)
             self.data = self._plain(root, ()) or {}
         except OSError as error:
             raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
         except yaml.MarkedYAMLError as error:  # Its own words would quote the line, and any key.
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = re.sub(r" '.{3,}'", "", f"{error.context or ''} {error.problem}".strip())
-            raise SetupError(f"{path}, line {line}: not valid YAML: {problem}.") from None
+            raise self._mistake_on(line, f"not valid YAML: {problem}") from None
         except (yaml.YAMLError, RecursionError):
             raise SetupError(f"{path} is not YAML in UTF-8, or refers to itself.") from None
         if not isinstance(self.data, dict):
             raise self.mistake((), "write it as lines of `name: value`")
 
-    def has(self, where: Where) -> bool:
-        return where in self._lines
-
     def mistake(self, where: Where, problem: str) -> SetupError:
-        known = next(where[:end] for end in range(len(where), -1, -1) if self.has(where[:end]))
-        return SetupError(f"{self._path}, line {self._lines[known]}: {problem}.")
+        while where not in self._lines:
+            where = where[:-1]
+        return self._mistake_on(self._lines[where], problem)
+
+    def _mistake_on(self, line: int, problem: str) -> SetupError:
+        # Text copied from a web page has these. They look like spaces, and YAML reads letters.
+        before, found, _ = self._source.partition("\N{NO-BREAK SPACE}".encode())
+        if found:
+            number = len((before + b".").splitlines())
+            problem += f". Line {number} has a no-break space: type a plain one"
+        return SetupError(f"{self._path}, line {line}: {problem}.")
 
     def _plain(self, node: yaml.Node | None, where: Where) -> Any:
         if len(self._lines) > _MOST_VALUES:

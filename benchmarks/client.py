@@ -12,7 +12,7 @@ from benchmarks.inputs import Draw
 from renderers.conversation import Channel, Conversation, Message
 from tests.support import families, vocabulary
 
-LIVE = Case(reply=4000, rate=100, clients=4)
+LIVE = Case(reply=3000, rate=50, clients=50)
 _ARRIVING = 100  # Streams that may wait for their first token at once.
 _KINDS = {"text": "string", "mode": "string", "lines": "array"}
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
 from importlib.resources import files
 
 import msgspec
 
 from renderers.conversation import Conversation, ConversationError, Json
+from renderers.memo import Memo
 from renderers.template import ChatTemplate
 from renderers.templated import Adapt, Dialect
 from renderers.typescript import declarations
@@ -24,7 +24,7 @@ _V31_RULES = (
     "Schema\n- For multiple tool calls, chain them directly without separators or spaces"
 )
 MOST_GPT_OSS_CALLS = 3000  # Its template scans the rest of the conversation for each one.
-_LARGEST_REMEMBERED = 1 << 19  # Bytes of tools whose K2 form is worth keeping.
+_known_kimi_forms: Memo[tuple[Json, int]] = Memo(16 << 20, lambda entry: entry[1])
 
 
 def _answers(messages: list[Json]) -> Iterator[tuple[int, list[Json], int | None]]:
@@ -59,16 +59,16 @@ def _kimi_ids(_: Conversation, variables: Json, __: ChatTemplate) -> None:
 def _kimi_tools(conversation: Conversation, variables: Json, _: ChatTemplate) -> None:
     if conversation.keep_thinking:
         variables.setdefault("preserve_thinking", True)
-    if variables["tools"]:
-        listed = msgspec.json.encode(variables["tools"], order="sorted")
-        forms = _kimi_forms if len(listed) < _LARGEST_REMEMBERED else _kimi_forms.__wrapped__
-        variables["tools"], variables["tools_ts_str"] = forms(listed)
+    if tools := variables["tools"]:
+        forms, _size = _known_kimi_forms.get(tools, lambda: _kimi_forms(tools))
+        variables |= forms
 
 
-@lru_cache(16)
-def _kimi_forms(listed: bytes) -> tuple[list[Json], str | None]:
+def _kimi_forms(tools: list[Json]) -> tuple[Json, int]:
+    """The variables, and roughly the memory that they take."""
+    listed = msgspec.json.encode(tools, order="sorted")
     tools = msgspec.json.decode(listed)
-    return tools, declarations(tools)
+    return {"tools": tools, "tools_ts_str": declarations(tools)}, 6 * len(listed)
 
 
 def _effort(variable: str, levels: dict[str, str]) -> Adapt:

@@ -7,62 +7,25 @@ stand-ins. Hiding spellings in clients' strings instead would miss those that a 
 
 from __future__ import annotations
 
-import json
 import re
 import secrets
 from collections.abc import Iterator, Mapping
-from datetime import date, datetime
-from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from renderers.conversation import THINK_TAGS, ConversationError, Json
 from renderers.prompt import Block
+from renderers.sandbox import sandbox
 from renderers.tokenizer import Tokenizer
+from renderers.tool_sections import remember_tool_sections
 
 # No end of this is also its beginning, so text beside it cannot shift a match.
 _SECRET = f"~{secrets.randbelow(10**30):030}"
 _ID_DIGITS = 7
 _STAND_IN = re.compile(rf"{_SECRET}(\d{{{_ID_DIGITS}}})")
-_DICT_NAMES = frozenset(dir(dict))
-_DICT_READERS = frozenset({"get", "items", "keys", "values"})
 # transformers' tags that mark an assistant's text for training.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})")
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        # Most of a template's time goes to checking that `message.role` and `.get` are safe.
-        if type(obj) is dict:
-            if attribute in _DICT_READERS:
-                return getattr(obj, attribute)
-            if attribute not in _DICT_NAMES:
-                return (
-                    obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-                )
-        return super().getattr(obj, attribute)
-
-
-def _raise_exception(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-def _tojson(value: object, indent: int | None = None, **options: Any) -> str:
-    return json.dumps(value, indent=indent, **{"ensure_ascii": False, **options})
-
-
-@jinja2.pass_context
-def _strftime_now(context: jinja2.runtime.Context, form: str) -> str:
-    """A fixed `current_date` keeps the prompt's head the same from day to day."""
-    fixed = context.get("current_date")
-    return (date.fromisoformat(fixed) if fixed else datetime.now()).strftime(form)
-
-
-_sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-_sandbox.filters["tojson"] = _tojson
-_sandbox.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
 
 
 class ChatTemplate:
@@ -77,8 +40,11 @@ class ChatTemplate:
             lambda tag: f"{tag[1]} {'endif' if tag[2] else 'if true'} {tag[3]}", source
         )
         try:
-            self._plain = _sandbox.from_string(source)
-            self._marked = _sandbox.from_string(self._marked_tree(_sandbox.parse(source)))
+            self._plain = sandbox.from_string(source)
+            tree = self._marked_tree(sandbox.parse(source))
+            remember_tool_sections(tree)
+            tree.set_environment(sandbox)
+            self._marked = sandbox.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
             raise ValueError(f"line {error.lineno} of the chat template: {error.message}") from None
 

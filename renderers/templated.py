@@ -23,6 +23,7 @@ from renderers.prompt import Prompt, PromptEncoder
 from renderers.template import ChatTemplate
 
 Adapt = Callable[[Conversation, Json, ChatTemplate], None]
+_read_json = json.JSONDecoder(strict=False).decode
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class TemplateRenderer:
         self._dialect = dialect
         self._think, self._think_end, self._answer = map(template.mark, dialect.prefill)
         # Templates differ in ways that no file states, so each is asked.
+        # The asking itself renders, and so reads these three.
         self._takes_first_system = self._takes_late_system = self._takes_text_arguments = True
         system, user, answer = (
             Message("system", ["S?"]),
@@ -190,6 +192,6 @@ def arguments_object(call: Call) -> Json:
     if isinstance(call.arguments, dict):
         return call.arguments
     with suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(call.arguments or "{}", strict=False), dict):
+        if isinstance(found := _read_json(call.arguments or "{}"), dict):
             return found
     return {"arguments": call.arguments}

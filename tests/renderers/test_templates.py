@@ -45,6 +45,11 @@ def test_a_template_cannot_leave_its_sandbox(render):
         "messages.append(1)",
         "messages[0].__class__.__name__.x",
         "messages[0].pop('role')",
+        "'a'.__class__.__name__.x",
+        "'{0.__class__.__name__.x}'.format(messages)",
+        "'{m.__class__.__name__.x}'.format_map({'m': messages})",
+        "namespace(a=1)._Namespace__attrs.a.real",
+        "namespace(m=messages).m.clear()",
     ):
         with pytest.raises(ConversationError, match="template"):
             render(

@@ -131,7 +131,7 @@ GROUPS = {
         [
             replace(HUGE, name="one message"),
             replace(HUGE, name="one message in Chinese", language="chinese"),
-            replace(HUGE, name="20,000 messages", turns=10_000, prompt=500_000),
+            replace(HUGE, name="20,000 messages", turns=10_000, prompt=300_000),
         ]
     ),
     "open": Group([OPEN], alone=True),

@@ -29,7 +29,8 @@ def _spreads(rows, kept, varied, vocabularies):
         longer = tokens[0] / tokens[1] if smaller and dear["unit"] == "request" else 1
         return dear["cpu_us"] / cheap["cpu_us"] / max(longer, 1)
 
-    for same in grouped(rows, "group", "case", kept).values():
+    alone = [row for row in rows if "cold_gap_ms" not in row]  # The rest count live streams too.
+    for same in grouped(alone, "group", "case", kept).values():
         if len(same) > 1:
             dear, cheap = max(permutations(same, 2), key=lambda pair: ratio(*pair))
             yield ratio(dear, cheap), f"{_where(dear)} against {cheap[varied]}"

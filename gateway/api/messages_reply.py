@@ -12,6 +12,7 @@ from gateway.api.blocks import Block, Piece, Transcript
 from gateway.api.delivery import Encoder
 from gateway.api.messages_types import MessagesRequest
 from gateway.api.packed import packed
+from gateway.api.sse import named_event
 from gateway.errors import GatewayError
 from gateway.model import Job
 from gateway.pipeline import Usage
@@ -110,7 +111,7 @@ class MessagesEncoder(Transcript, Encoder):
 
 
 def _event(kind: str, **fields: object) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (kind.encode(), encode({"type": kind} | fields))
+    return named_event(kind, {"type": kind} | fields)
 
 
 def _usage(usage: Usage) -> Json:

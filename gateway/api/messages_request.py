@@ -38,9 +38,8 @@ _CHOICES: dict[str, conversation.ToolChoice] = {
 }
 # What another server's turn may hold, and no prompt here can show.
 _FOREIGN = ("redacted_thinking", "server_tool_use", "mcp_tool_use", "_tool_result")
-_BLANK = ContentBlock(
-    "text"
-)  # For a block that is read apart, so that the rest keep their numbers.
+# For a block that is read apart, so that the rest keep their numbers.
+_BLANK = ContentBlock("text")
 
 
 def conversation_of(request: MessagesRequest) -> Conversation:

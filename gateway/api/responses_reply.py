@@ -17,6 +17,7 @@ from gateway.api.logprobs import scored
 from gateway.api.packed import packed
 from gateway.api.responses_tools import SEARCH, Toolbox, is_served
 from gateway.api.responses_types import ResponsesRequest
+from gateway.api.sse import named_event
 from gateway.errors import GatewayError
 from gateway.model import Job
 from gateway.pipeline import Usage
@@ -192,8 +193,7 @@ class ResponsesEncoder(Transcript, Encoder):
 
 def _framed(kind: str, number: int, fields: Json) -> bytes:
     name = f"response.{kind}"
-    data = encode({"type": name, "sequence_number": number} | fields)
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), data)
+    return named_event(name, {"type": name, "sequence_number": number} | fields)
 
 
 def _head(response_id: str, request: ResponsesRequest, job: Job) -> Json:

@@ -10,6 +10,8 @@ from pathlib import Path
 from tests.support.gateway import running_gateway, until
 from tests.support.worker import Script, ScriptedWorker
 
+COMMAND = (Path(sys.executable).with_name("xtml-gateway"),)
+
 
 class Fleet:
     def __init__(self, workers):
@@ -83,12 +85,12 @@ async def until_metric(gateway, pattern, value):
 
 
 @asynccontextmanager
-async def gateway_process(folder, *options, env=None):
+async def gateway_process(folder, *options, env=None, command=COMMAND):
     """The real command. Its `url` is set, and its logs are in `folder`."""
     folder.mkdir(exist_ok=True)
     with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
         process = await asyncio.create_subprocess_exec(
-            *(Path(sys.executable).with_name("xtml-gateway"), "serve", "--port", "0"),
+            *(*command, "serve", "--port", "0"),
             *("--store", "none", *map(str, options)),
             env=os.environ | (env or {}),
             stdout=out,

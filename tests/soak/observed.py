@@ -1,0 +1,34 @@
+"""The real command, which on SIGUSR1 also writes what it holds to the file $SOAK_READING."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.cli import main
+
+
+def report(*_):
+    targets = []
+    for link in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):
+            targets.append(str(link.readlink()))
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    reading = {
+        "megabytes": round(pages * os.sysconf("SC_PAGE_SIZE") / 1e6, 1),
+        "objects": sys.getallocatedblocks(),
+        "sockets": sum(target.startswith("socket:") for target in targets),
+        "files": sum(target.startswith("/") for target in targets),
+        "tasks": len(asyncio.all_tasks()),
+    }
+    draft = Path(os.environ["SOAK_READING"] + ".new")
+    draft.write_text(json.dumps(reading))
+    draft.replace(os.environ["SOAK_READING"])
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGUSR1, report)
+    main()

@@ -162,7 +162,11 @@ class PoolSettings(ModelSettings):
     )
     max_failovers: int = Field(2, ge=0, description="How often a reply may move to another worker.")
     connect_seconds: float = Field(5, gt=0, description="How long connecting to a worker may take.")
-    stall_seconds: float = Field(120, gt=0, description="The longest silence after a first token.")
+    stall_seconds: float = Field(
+        120,
+        gt=0,
+        description="The longest silence in mid-reply; ten times it before a first token.",
+    )
 
     @model_validator(mode="after")
     def _check_certificate(self) -> Self:

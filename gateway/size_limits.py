@@ -12,6 +12,7 @@ MAX_MESSAGES = 100_000
 MAX_TOOLS = 4096
 MAX_NESTING = 128  # Templates recurse through a schema, and indent each line by its depth.
 MAX_ARGUMENT_NESTING = 256  # Above any that a reply may hand a client, who will send it back.
+MAX_NAME_COPIES = 32_000_000  # Characters. Formats repeat a call's name in each result for it.
 
 
 def check_size(conversation: Conversation) -> None:
@@ -23,7 +24,10 @@ def check_size(conversation: Conversation) -> None:
         raise invalid(f"There are {len(tools)} tools, and the most is {MAX_TOOLS}.", "tools")
     if tools:
         _check_nesting([tool.declaration for tool in tools], "A tool")
-    if arguments := [call.arguments for message in messages for call in message.calls]:
+    if calls := [call for message in messages for call in message.calls]:
+        if (longest := max([len(call.name) for call in calls])) * len(messages) > MAX_NAME_COPIES:
+            raise too_long(f"a call's name of {longest} characters, in {len(messages)} messages")
+        arguments = [call.arguments for call in calls]
         _check_nesting(arguments, "A past call's arguments", MAX_ARGUMENT_NESTING)
     if form:
         _check_nesting([form.schema], "The reply's schema")

@@ -58,9 +58,12 @@ class ModelFiles:
         path = Path(self._template_file or self.folder / "chat_template.jinja").expanduser()
         if self._template_file or path.exists():
             try:
-                return path.read_text("utf-8-sig")
+                source = path.read_text("utf-8-sig")
             except (OSError, ValueError) as error:
                 raise SetupError(f"The chat template cannot be read: {error}.") from None
+            if self._template_file and not source.strip():
+                raise SetupError(f"--chat-template {path} is empty. Save the template there.")
+            return source
         found = self.json("tokenizer_config.json").get("chat_template") or ""
         if isinstance(found, list):
             named = {entry["name"]: entry["template"] for entry in found}

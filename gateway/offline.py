@@ -24,7 +24,7 @@ from gateway.reply import Reply
 from parsers.events import Turn
 from renderers.conversation import Channel, Json
 
-_IDS = re.compile(rb"\s*\[?([\d\s,]*+)\]?\s*")
+_HOW_TO_LIST = "Give the ids in UTF-8, as a JSON list or as numbers with spaces between them."
 
 
 class _Exchange(msgspec.Struct):
@@ -56,10 +56,7 @@ def parse(model: Model, output: bytes, body: bytes | None, cut: bool) -> Json:
     output = output.removeprefix(BOM_UTF8)
     if output.lstrip().startswith(b"{"):
         return _replay(model, output, body, cut)
-    listed = _IDS.fullmatch(output)
-    if listed is None or not listed[1].strip():
-        raise SetupError("Give the ids as a JSON list, or as numbers with spaces between them.")
-    ids = [int(number) for number in re.findall(rb"\d{1,18}", listed[1])]
+    ids = _listed_ids(output)
     if body is None:
         # Calls are read only where a tool is on offer, whatever its name.
         tools = [{"type": "function", "function": {"name": "tool"}}]
@@ -68,6 +65,16 @@ def parse(model: Model, output: bytes, body: bytes | None, cut: bool) -> Json:
         request = decode(body, ChatRequest)
     job = _text_job(model, request)
     return _reply(request, job, ids, cut, job.prompt.length if body else 0)
+
+
+def _listed_ids(output: bytes) -> list[int]:
+    words = output.strip().removeprefix(b"[").removesuffix(b"]").replace(b",", b" ").split()
+    if not words:
+        raise SetupError(f"There are no ids. {_HOW_TO_LIST}")
+    for number, word in enumerate(words, 1):
+        if not re.fullmatch(rb"\d{1,18}", word):
+            raise SetupError(f"Item {number}, {repr(word[:20])[1:]}, is not an id. {_HOW_TO_LIST}")
+    return [int(word) for word in words]
 
 
 def _replay(model: Model, saved: bytes, body: bytes | None, cut: bool) -> Json:

@@ -9,7 +9,7 @@ from copy import deepcopy
 import msgspec
 import pytest
 
-from gateway import config
+from gateway import config, offline
 from gateway.api.chat_types import ChatRequest
 from gateway.api.completions_request import CompletionRequest
 from gateway.api.messages_types import MessagesRequest
@@ -231,6 +231,33 @@ def test_a_mistake_in_the_key_file_is_named(tmp_path, text, cause):
     (tmp_path / "keys.yaml").write_text(text, "utf-8")
     with pytest.raises(SetupError, match=cause):
         KeyRing(Settings(model="m", key_file=str(tmp_path / "keys.yaml")))
+
+
+def test_a_template_file_is_read_as_windows_saves_it_and_may_not_be_empty(family_folders, tmp_path):
+    saved, empty = tmp_path / "saved.jinja", tmp_path / "empty.jinja"
+    saved.write_bytes("é\r\n{{ messages[-1].content }}\r\n".encode("utf-8-sig"))
+    model = load_model(family_folders["unknown"], chat_template=str(saved))
+    assert model.tokenizer.decode(job_for(model, {}).prompt.ids()) == "é\nHi"
+    empty.write_text("\n")
+    with pytest.raises(SetupError, match="is empty"):
+        load_model(family_folders["unknown"], chat_template=str(empty))
+
+
+@pytest.mark.parametrize(
+    "ids", [b"[72,105]", b"\xef\xbb\xbf[\r\n 72,\r\n 105,\r\n]\r\n", b"72\t105"]
+)
+def test_ids_are_read_however_they_are_listed(k3, ids):
+    (choice,) = offline.parse(k3, ids, None, cut=True)["choices"]
+    assert choice["message"]["reasoning_content"] == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("ids", "cause"),
+    [(b"[]", "no ids"), (b"[72, -1]", "Item 2, '-1'"), ("72".encode("utf-16"), "UTF-8")],
+)
+def test_what_is_not_an_id_is_named(k3, ids, cause):
+    with pytest.raises(SetupError, match=cause):
+        offline.parse(k3, ids, None, cut=False)
 
 
 @pytest.mark.parametrize("words", ["--version", "--help", "serve --help", "Render --HELP"])

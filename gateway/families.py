@@ -51,6 +51,8 @@ class Family:
 
     def renderer(self, files: ModelFiles, encoder: PromptEncoder) -> Renderer:
         if not isinstance(self.prompt, Dialect):
+            if files.has_other_template:
+                raise ValueError("no template makes its prompt, so leave out --chat-template")
             return self.prompt(encoder)
         source = files.template or self.prompt.source
         if not source:

@@ -111,3 +111,10 @@ async def test_a_model_of_no_known_format_serves_forced_calls_as_bare_json(start
     prompt = gateway.model.tokenizer.decode(gateway.worker.prompt)
     assert listed in prompt and "RESULT" in prompt
     assert "required" in (await gateway.refusal(tools=TOOLS))["message"]
+
+
+def test_a_template_for_a_family_that_uses_none_stops_start_up(k3_folder, tmp_path):
+    template = tmp_path / "own.jinja"
+    template.write_text("{{ messages[0].content }}")
+    with pytest.raises(SetupError, match="leave out --chat-template"):
+        Model(ModelSettings(model=str(k3_folder), chat_template=str(template)))

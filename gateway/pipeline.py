@@ -13,7 +13,7 @@ from time import monotonic
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.engines.connection import CONNECT_ERRORS
+from gateway.engines.connection import ConnectError
 from gateway.engines.engine import Attempt, TokenStream
 from gateway.errors import GatewayError, WorkerError, too_long
 from gateway.fleet.pool import Pool
@@ -25,8 +25,11 @@ from parsers.events import Event, Recovery
 from renderers.conversation import Channel
 from renderers.vision import unspelled
 
-Emit = Callable[[int, list[Event]], Awaitable[None]]
-"""Takes a choice's index and its next events. The first call shows that a worker agreed."""
+Emit = Callable[[int, list[Event]], Awaitable[None] | None]
+"""Takes a choice's index and its next events. The first call shows that a worker agreed.
+
+If the client is behind, it returns something that must be awaited before the choice goes on.
+"""
 
 
 class Usage(Struct):
@@ -139,7 +142,8 @@ class _Choice:
                     failure, rank = error, None
                 else:
                     attempt = await self._after_budget() if self._reply.halt == "budget" else None
-            await self._emit(self._index, (self._held or []) + self._reply.finish(cut))
+            if behind := self._emit(self._index, (self._held or []) + self._reply.finish(cut)):
+                await behind
         finally:
             self._trip.usage.output += len(self._reply.ids)
             self._trip.usage.reasoning += self._reply.parser.reasoning_tokens
@@ -152,23 +156,28 @@ class _Choice:
         assert worker.engine
         trip.worker, self._resumed_at = worker.url, len(reply.ids)
         stream = worker.engine.stream(replace(attempt, rank=rank.number))
-        self._accepted = False
+        self._accepted, last = False, 0.0
+
+        def take(ids: list[int]) -> Awaitable[None] | None:
+            nonlocal last
+            now = monotonic()
+            if last:
+                count_gap(now - last)
+            else:
+                got_a_token()
+                self._note_first_token(now)
+            last, had = now, len(reply.ids)
+            events = reply.feed(ids, stream.logprobs)
+            if reply.halt:
+                stream.pause()
+            if trip.tap:
+                trip.tap(reply.ids[had:].tolist())
+            return emit(index, events if self._held is None else self._release(events))
+
         try:
             async with rank.in_use() as got_a_token, stream:
-                self._accepted, last = True, 0.0
-                while not (stream.finish or reply.halt):
-                    ids = await stream.read()
-                    now = monotonic()
-                    if last:
-                        count_gap(now - last)
-                    else:
-                        got_a_token()
-                        self._note_first_token(now)
-                    last, had = now, len(reply.ids)
-                    events = reply.feed(ids, stream.logprobs)
-                    if trip.tap:
-                        trip.tap(reply.ids[had:].tolist())
-                    await emit(index, events if self._held is None else self._release(events))
+                self._accepted = True
+                await stream.relay(take)
                 await stream.settle()
         finally:
             if index == 0:  # The prompt is counted once.
@@ -194,7 +203,8 @@ class _Choice:
             trip.first_token_seconds, trip.usage.prompt = now - trip.began, self._job.prompt_tokens
 
     def _release(self, events: list[Event]) -> list[Event]:
-        assert self._held is not None
+        if self._held is None:
+            return events
         self._held += events
         if not self._trip.streamed or all(isinstance(event, Recovery) for event in events):
             return []
@@ -209,7 +219,8 @@ class _Choice:
         events = self._reply.end_thinking(closer)
         if self._trip.tap:
             self._trip.tap(closer)
-        await self._emit(self._index, events if self._held is None else self._release(events))
+        if behind := self._emit(self._index, self._release(events)):
+            await behind
         return await self._continuation(Channel.CONTENT)
 
     async def _after_failure(
@@ -257,7 +268,7 @@ class _Choice:
             self._busy.add(worker)
         else:
             return False
-        if isinstance(error.__cause__, CONNECT_ERRORS):  # The request never arrived.
+        if isinstance(error.__cause__, ConnectError):  # The request never arrived.
             return True
         if worker in self._busy and not self._has_output():
             return self._pool.retries.spend()

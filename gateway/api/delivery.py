@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Protocol
+import types
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Protocol
 
 import msgspec
 from starlette.responses import Response
@@ -50,17 +51,42 @@ def json_response(body: object, status: int = 200) -> Response:
 
 async def _while_connected(work: Awaitable[Usage], watch: Awaitable[object]) -> Usage | None:
     """The result of `work`, or None if it was cancelled because `watch` ended first."""
-    # In a task of its own, each token wakes a few frames and not the whole middleware stack.
-    working, watching = asyncio.ensure_future(work), asyncio.ensure_future(watch)
-    watching.add_done_callback(lambda _: working.cancel())
+    task, watching = asyncio.current_task(), asyncio.ensure_future(watch)
+    assert task
+
+    def stop(_: object) -> None:
+        if is_working:
+            task.cancel()
+
+    is_working = True
+    watching.add_done_callback(stop)
     try:
-        return await working
+        return await work
     except asyncio.CancelledError:
-        if watching.done():
+        if watching.done() and not task.uncancel():
             return None
         raise
     finally:
+        is_working = False
         watching.cancel()
+
+
+def _begun(work: Awaitable[None]) -> Awaitable[None] | None:
+    """Run `work` here and now. If it has to wait, the rest of it, for a task to await.
+
+    ASGI's `send` is a coroutine, though it waits only for a slow client. This is what Python
+    3.12's eager tasks do, without the task.
+    """
+    steps = work.__await__()
+    for waited_for in steps:
+        return _rest(waited_for, steps)
+    return None
+
+
+@types.coroutine
+def _rest(waited_for: object, steps: Generator[Any, None, None]) -> Generator[Any, None, None]:
+    yield waited_for
+    yield from steps
 
 
 class WholeReply(Response):
@@ -78,12 +104,12 @@ class WholeReply(Response):
             body = await self._encoder.whole(self._events, usage)
             await json_response(body)(scope, receive, send)
 
-    async def _emit(self, choice: int, events: list[Event]) -> None:
+    def _emit(self, choice: int, events: list[Event]) -> None:
         self._events[choice] += events
 
 
 class StreamedReply(Response):
-    """One write for each batch of tokens, with no generator between the two sockets."""
+    """One write for each batch of tokens, with no task or generator between the two sockets."""
 
     def __init__(self, run: Run, encoder: Encoder, settings: ServerSettings) -> None:
         self.background = None
@@ -109,10 +135,9 @@ class StreamedReply(Response):
             last, record.ended_as = self._encoder.error(failure), failure.status
         await self._write_in_time(last, more=False)
 
-    async def _emit(self, choice: int, events: list[Event]) -> None:
+    def _emit(self, choice: int, events: list[Event]) -> Awaitable[None] | None:
         data = self._encoder.events(choice, events)
-        if data or not self._started:
-            await self._write(data)
+        return _begun(self._write(data)) if data or not self._started else None
 
     async def _write(self, data: bytes, more: bool = True) -> None:
         if not self._started:

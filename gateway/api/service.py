@@ -157,7 +157,7 @@ async def _remembering(
     """The turn is kept before the reply ends, so the next request finds it on any replica."""
     transcripts = [Transcript() for _ in range(choices)]
 
-    def record(choice: int, events: list[Event]) -> Awaitable[None]:
+    def record(choice: int, events: list[Event]) -> Awaitable[None] | None:
         transcripts[choice].events(choice, events)
         return emit(choice, events)
 

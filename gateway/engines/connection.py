@@ -7,26 +7,25 @@ import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from types import SimpleNamespace
 
-import aiohttp
 import httpx
 
+from gateway.engines.wire import Wire, WireError
+
 IDLE_SECONDS = 3  # The engines close an idle connection after 5.
-CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _default_tls = cache(ssl.create_default_context)  # Making one reads every system certificate.
 
 
-class StaleConnectionError(aiohttp.ClientConnectionError):
+class ConnectError(WireError):
+    """No connection could be made, so nothing was sent."""
+
+
+class StaleConnectionError(WireError):
     """A pooled connection broke before any answer. Most often the worker had just closed it."""
 
 
-async def _note_reuse(_: object, context: SimpleNamespace, __: object) -> None:
-    context.trace_request_ctx["pooled"] = True
-
-
 class Connection:
-    """Token streams go through aiohttp, at half the CPU for each token; the rest through httpx."""
+    """Token streams go over wires, which are kept for reuse. All else goes through httpx."""
 
     def __init__(
         self,
@@ -38,16 +37,15 @@ class Connection:
         self.url = url
         headers = {"authorization": f"Bearer {key}"} if key else {}
         tls = tls or _default_tls()
-        reuse = aiohttp.TraceConfig()
-        reuse.on_connection_reuseconn.append(_note_reuse)
-        self.streams = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=tls),
-            timeout=aiohttp.ClientTimeout(total=None, connect=connect_seconds),
-            headers=headers | {"content-type": "application/json"},
-            skip_auto_headers=("accept-encoding",),  # A compressing proxy would hold tokens back.
-            cookie_jar=aiohttp.DummyCookieJar(),
-            trace_configs=[reuse],
+        parts = httpx.URL(url)
+        self._tls = tls if parts.scheme == "https" else None
+        self._address = parts.raw_host.decode(), parts.port or (443 if self._tls else 80)
+        self._prefix = parts.raw_path.decode().rstrip("/")
+        self._headers = _lines(
+            {"host": parts.netloc.decode(), "content-type": "application/json"} | headers
         )
+        self._connect_seconds = connect_seconds
+        self._idle: dict[Wire, asyncio.TimerHandle] = {}
         self.control = httpx.AsyncClient(
             base_url=url,
             headers=headers,
@@ -58,35 +56,70 @@ class Connection:
         )
         self._notices: set[asyncio.Task[None]] = set()
 
-    async def open_stream(
-        self, path: str, body: bytes, headers: Mapping[str, str]
-    ) -> aiohttp.ClientResponse:
-        seen = {"pooled": False}
+    async def post(self, path: str, body: bytes, headers: Mapping[str, str]) -> Wire:
+        """The wire, once its response has a status. Give it back to `release`."""
+        head = (
+            f"POST {self._prefix}{path} HTTP/1.1\r\n{self._headers}{_lines(headers)}"
+            f"content-length: {len(body)}\r\n\r\n"
+        )
+        pooled = self._pooled()
+        wire = pooled or await self._connect()
         try:
-            return await self.streams.post(
-                self.url + path,
-                data=body,
-                headers=headers,
-                allow_redirects=False,
-                trace_request_ctx=seen,
-            )
-        except aiohttp.ClientConnectionError as error:
-            if seen["pooled"]:
+            await wire.request((head.encode(), body))
+        except BaseException as error:
+            wire.close()
+            if pooled and isinstance(error, WireError):
                 raise StaleConnectionError from error
             raise
+        return wire
+
+    def release(self, wire: Wire) -> None:
+        """This closes one that has more to come."""
+        if wire.is_reusable:
+            self._idle[wire] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._drop, wire)
+        else:
+            wire.close()
+
+    def _drop(self, wire: Wire) -> None:
+        self._idle.pop(wire).cancel()
+        wire.close()
+
+    def _pooled(self) -> Wire | None:
+        while self._idle:
+            wire, expiry = self._idle.popitem()  # The newest, so that spare ones expire.
+            expiry.cancel()
+            if wire.is_reusable:
+                return wire
+        return None
+
+    async def _connect(self) -> Wire:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(self._connect_seconds):
+                _, wire = await loop.create_connection(Wire, *self._address, ssl=self._tls)
+        except OSError as error:  # Time-outs and TLS errors are among these.
+            raise ConnectError from error
+        return wire
 
     def notify(self, path: str, body: object) -> None:
         """Post in the background, so that a task being cancelled can do it."""
-        task = asyncio.create_task(self._post(path, body))
+        task = asyncio.create_task(self._notify(path, body))
         self._notices.add(task)
         task.add_done_callback(self._notices.discard)
 
-    async def _post(self, path: str, body: object) -> None:
+    async def _notify(self, path: str, body: object) -> None:
         with suppress(httpx.HTTPError):  # A worker that cannot be told is not generating either.
             await self.control.post(path, json=body)
 
     async def close(self) -> None:
         if self._notices:
             await asyncio.wait(self._notices, timeout=2)
-        await self.streams.close()
+        for wire in list(self._idle):
+            self._drop(wire)
         await self.control.aclose()
+
+
+def _lines(headers: Mapping[str, str]) -> str:
+    if not all(value.isprintable() for value in headers.values()):
+        raise ValueError("a header's value must be one line of text")
+    return "".join([f"{name}: {value}\r\n" for name, value in headers.items()])

@@ -7,16 +7,16 @@ import hashlib
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from typing import Annotated, Any, Literal, Self
 
-import aiohttp
 import msgspec
 
-from gateway.engines.connection import CONNECT_ERRORS, Connection, StaleConnectionError
+from gateway.engines.connection import ConnectError, Connection, StaleConnectionError
 from gateway.engines.structural_tag import Tags
+from gateway.engines.wire import Wire, WireError
 from gateway.errors import GatewayError, WorkerError, invalid, too_long
 from gateway.options import Options
 from parsers.events import Logprob
@@ -37,6 +37,8 @@ _ITS_FAULT = re.compile(
 _REFUSED = "The worker refused the request"
 # Nothing else shows that a worker was started without its vision encoder.
 _NO_ENCODER = re.compile(r": (At most 0 (image|vision_chunk)|Multimodal inputs are not supported)")
+LONGEST_EVENT = 128 << 20  # SGLang may repeat the whole reply, with its logprobs, in each.
+_LONGEST_ERROR, _ERROR_SECONDS = 65_536, 5
 _STALL_CHECKS = 4  # In each `stall_seconds`, so a stall is noticed at most a quarter late.
 
 
@@ -142,6 +144,7 @@ class TokenStream:
         self._wants_logprobs = attempt.options.top_logprobs is not None
         self._running: str | None = None  # The request's id, while the worker may be busy with it.
         self._partial = bytearray()
+        self._paused = False
         self._failure: GatewayError | None = None
         self._quiet: int | None = None  # Stall checks during this wait. None while not waiting.
         self._watchdog: asyncio.TimerHandle | None = None
@@ -149,19 +152,19 @@ class TokenStream:
     async def __aenter__(self) -> Self:
         try:
             try:
-                self._response = await self._post()
+                self._wire = await self._post()
             except StaleConnectionError as stale:
                 self._abort()
                 try:
-                    self._response = await self._post()
-                except CONNECT_ERRORS:  # So the worker is gone, and the first try did reach it.
+                    self._wire = await self._post()
+                except ConnectError:  # So the worker is gone, and the first try did reach it.
                     self._running = None
                     raise stale from None
         except BaseException as error:
-            if isinstance(error, CONNECT_ERRORS):
+            if isinstance(error, ConnectError):
                 self._running = None  # Nothing was sent.
             self._abort()
-            if isinstance(error, aiohttp.ClientError | TimeoutError):
+            if isinstance(error, WireError):
                 raise WorkerError("The worker cannot be reached. Try again soon.", 503) from error
             raise
         if self.attempt.stall_seconds:
@@ -171,66 +174,95 @@ class TokenStream:
     async def __aexit__(self, *_: object) -> None:
         if self._watchdog:
             self._watchdog.cancel()
-        self._response.release()  # This closes a connection that has more to come.
+        self._engine.connection.release(self._wire)
         self._abort()
+
+    async def relay(self, take: Callable[[list[int]], Awaitable[None] | None]) -> None:
+        """Call `take` with the ids of each socket read, until the finish or a `pause`.
+
+        It is called from the socket's callback. What it returns is awaited before more is read.
+        """
+        behind = None
+
+        def read(data: bytes) -> object:
+            nonlocal behind
+            self.received += len(self.ids)
+            self.ids, self.logprobs = [], []
+            self._parse(data)
+            if self.ids or self.finish:
+                if self._wants_logprobs and len(self.logprobs) != len(self.ids):
+                    raise WorkerError("The worker did not send a logprob for each token.")
+                self._quiet = 0
+                behind = take(self.ids)
+            return behind or self.finish or self._paused or self._failure
+
+        self._paused = False
+        while not (self.finish or self._paused):
+            if self._failure:  # Raised only now, so that the ids before it were delivered.
+                raise self._failure
+            if self._wire.at_end:
+                raise WorkerError("The worker ended its stream without finishing the reply.")
+            behind, self._quiet = None, 0
+            try:
+                await self._wire.read(read)
+            except WireError as error:
+                broke = WorkerError(f"The connection to the worker broke: {error}.")
+                raise self._failure or broke from error
+            finally:
+                self._quiet = None
+            if behind:
+                await behind
+
+    def pause(self) -> None:
+        self._paused = True
 
     async def read(self) -> list[int]:
         """All the ids that have arrived, waiting for the next event if there is none."""
-        self.received += len(self.ids)
-        self.ids, self.logprobs = [], []
-        while not (self.ids or self.finish):
-            if self._failure:  # Raised only now, so that the ids before it were delivered.
-                raise self._failure
-            self._quiet = 0
-            try:
-                data = await self._response.content.readany()
-            except (aiohttp.ClientError, OSError) as error:
-                raise self._failure or WorkerError("The connection to the worker broke.") from error
-            finally:
-                self._quiet = None
-            if not data:
-                raise WorkerError("The worker ended its stream without finishing the reply.")
-            self._take(data)
-        if self._wants_logprobs and len(self.logprobs) != len(self.ids):
-            raise WorkerError("The worker did not send a logprob for each token.")
+        await self.relay(lambda _: self.pause())
         return self.ids
 
     async def settle(self) -> None:
         """Want no more ids, and read on for the usage, which some engines send last."""
-        finish, content = self.finish, self._response.content
+        finish = self.finish
         self._abort()
-        with suppress(aiohttp.ClientError, OSError):  # The reply is whole without it.
-            if not content.at_eof() and (finish or self._engine.reports_after_abort):
+        if not self._wire.at_end and (finish or self._engine.reports_after_abort):
+            with suppress(WireError, TimeoutError):  # The reply is whole without it.
                 async with asyncio.timeout(USAGE_SECONDS):
-                    while data := await content.readany():
-                        self._take(data)
+                    await self._wire.read(self._parse)
         self.finish = finish
 
     def _watch(self, seconds: float) -> None:
         """One slow timer for the whole stream, so that a read costs no timer and no clock."""
-        if self._quiet is not None and self.received:
+        if self._quiet is not None and (self.received or self.ids):
             self._quiet += 1
             if self._quiet > _STALL_CHECKS:
                 self._failure = WorkerError(f"The worker sent nothing for {seconds:g} seconds.")
-                self._response.content.set_exception(TimeoutError())
+                self._wire.close()
                 return
         loop = asyncio.get_running_loop()
         self._watchdog = loop.call_later(seconds / _STALL_CHECKS, self._watch, seconds)
 
-    async def _post(self) -> aiohttp.ClientResponse:
+    async def _post(self) -> Wire:
         engine = self._engine
         request_id = secrets.token_hex(16)  # New and of one length: SGLang aborts by prefix.
         body = msgspec.json.encode(engine.request(self.attempt, request_id))
         self._running = request_id
-        response = await engine.connection.open_stream(
-            engine.path, body, engine.headers(self.attempt)
-        )
-        if response.status != 200:
-            self._running = None
-            async with response:
-                error = _error_in(await response.content.read(65_536))
-            raise self._noted(refusal(response.status, error))
-        return response
+        wire = await engine.connection.post(engine.path, body, engine.headers(self.attempt))
+        if wire.status == 200:
+            return wire
+        self._running, page = None, bytearray()
+
+        def keep(data: bytes) -> bool:
+            page.extend(data)
+            return len(page) > _LONGEST_ERROR
+
+        try:
+            with suppress(WireError, TimeoutError):  # The status says enough.
+                async with asyncio.timeout(_ERROR_SECONDS):
+                    await wire.read(keep)
+        finally:
+            wire.close()  # The worker may not have read the whole request.
+        raise self._noted(refusal(wire.status, _error_in(bytes(page))))
 
     def _noted(self, error: GatewayError) -> GatewayError:
         if self.attempt.prompt.images and _NO_ENCODER.match(str(error), len(_REFUSED)):
@@ -238,15 +270,17 @@ class TokenStream:
             return _no_images()
         return error
 
-    def _take(self, data: bytes) -> None:
+    def _parse(self, data: bytes) -> None:
         if self._partial or not data.endswith(b"\n"):
             head, newline, tail = data.rpartition(b"\n")
             if not newline:
                 self._partial += tail
+                if len(self._partial) > LONGEST_EVENT:
+                    self._failure = WorkerError("The worker sent an event that does not end.")
                 return
             data, self._partial = bytes(self._partial) + head, bytearray(tail)
         for line in data.split(b"\n"):
-            if line.startswith(b"data:") and b"[DONE]" not in line[:12]:
+            if line and line.startswith(b"data:") and b"[DONE]" not in line[:12]:
                 try:
                     self._engine.read_event(line[5:], self)
                 except GatewayError as error:

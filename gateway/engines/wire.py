@@ -1,0 +1,117 @@
+"""One HTTP/1.1 connection to a worker, which hands over a response's body as it arrives.
+
+An HTTP client wakes a task for each piece of a body, and that is a third of what a token costs.
+Here the reader is called from the socket's own callback. httptools does the parsing.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+
+class WireError(Exception):
+    """The connection broke, or what came over it is not HTTP."""
+
+
+class Wire(asyncio.Protocol):
+    """Carries one request at a time."""
+
+    def __init__(self) -> None:
+        self.status = 0
+        self._complete = self._keep_alive = False
+        self._broken: str | None = None
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append
+        self._parser = HttpResponseParser(self)
+        self._loop = asyncio.get_running_loop()
+        self._reader: Callable[[bytes], object] | None = None
+        self._waiter: asyncio.Future[None] = self._loop.create_future()
+
+    @property
+    def at_end(self) -> bool:
+        return self._complete and not self._pieces
+
+    @property
+    def is_reusable(self) -> bool:
+        return self.at_end and self._keep_alive and not self._broken
+
+    async def request(self, message: Sequence[bytes]) -> None:
+        """Returns once the response has a status."""
+        self.status, self._complete = 0, False
+        if not self._broken:
+            self._transport.writelines(message)
+        await self._wait()
+
+    async def read(self, reader: Callable[[bytes], object]) -> None:
+        """Call `reader` with the body of each socket read, until it gives True or the body ends."""
+        self._reader = reader
+        try:
+            await self._wait()
+        finally:
+            self._reader = None
+
+    def close(self, why: str = "it was closed") -> None:
+        self._broken = self._broken or why
+        self._transport.abort()
+
+    def _wait(self) -> asyncio.Future[None]:
+        self._waiter = self._loop.create_future()
+        if not self._broken:
+            self._transport.resume_reading()
+        self._deliver()
+        return self._waiter
+
+    def _deliver(self) -> None:
+        waiter, reader = self._waiter, self._reader
+        if waiter.done():
+            return
+        is_enough: object = self._complete or (self.status and not reader)
+        if reader and self._pieces:
+            data = b"".join(self._pieces)
+            self._pieces.clear()
+            try:
+                is_enough = reader(data) or is_enough
+            except Exception as error:
+                waiter.set_exception(error)
+                return
+        if is_enough:
+            waiter.set_result(None)
+        elif self._broken:
+            waiter.set_exception(WireError(self._broken))
+
+    # What the event loop and the parser call.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast("asyncio.Transport", transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._complete:
+            self.close("the worker spoke out of turn")
+            return
+        is_unread = self._waiter.done()
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade):
+            self.close("the worker's answer is not HTTP")
+            return
+        if not is_unread:
+            self._deliver()
+        elif not self._complete:
+            self._transport.pause_reading()  # So a slow client slows its worker.
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._broken = self._broken or "the worker closed it"
+        del self._parser  # It refers back to us.
+        self._deliver()
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        self.status = status if status >= 200 else 0  # The real response follows an interim one.
+        self._keep_alive = self._parser.should_keep_alive()
+
+    def on_message_complete(self) -> None:
+        self._complete = bool(self.status)

@@ -156,6 +156,9 @@ BREAKS = {
     "half an event, ended": spoiled(lambda event: event[:30] + b"\n\n"),
     "invalid JSON": spoiled(lambda _: b"data: {oops}\n\n"),
     "invalid JSON in one read with the finish": spoiled(lambda _: b"data: {oops}\n\n", reads=1),
+    "the second half of an event": spoiled(lambda event: event[30:]),
+    "an HTML page in place of an event": spoiled(lambda _: PAGE),
+    "JSON nested without end": spoiled(lambda _: b'data: {"x":%b\n\n' % (b"[" * 10**5)),
     "JSON that is no object": spoiled(lambda _: b"data: [1]\n\n"),
     "bytes that are not text": spoiled(lambda _: b"data: \xff\x00\xfe\n\n"),
     "a reset before the headers": reset_at_once,
@@ -227,4 +230,65 @@ async def test_a_stall_after_the_finish_keeps_the_reply(start, worker):
     worker.script = script_for(gateway, ending("stall", 4))
     replies = await asyncio.gather(*(ask(gateway, *way) for way in WAYS))
     assert {reply_in(reply, *way)[0] for reply, way in zip(replies, WAYS, strict=True)} == {TEXT}
+    await assert_nothing_is_left(gateway, worker)
+
+
+def endlessly(events, piece, pause=0):
+    async def fault(wire):
+        await wire.send(*wire.events[:events])
+        while True:
+            await wire.send(piece)
+            await asyncio.sleep(pause)
+
+    return fault
+
+
+async def test_keep_alives_do_not_hide_a_stall(start, worker):
+    gateway = await start(worker, stall_seconds=0.1)
+    worker.script = script_for(gateway, endlessly(2, b": keep-alive\n\n", 0.01))
+    await assert_an_error_everywhere(gateway)
+
+
+@pytest.mark.parametrize("events", [0, 2])
+async def test_a_line_with_no_end_is_an_error(start, events):
+    gateway = await start(worker := FaultyWorker())
+    sent = []
+
+    async def fault(wire):
+        await wire.send(*wire.events[:events], b"data: ")
+        while len(sent) < 300:
+            sent.append(await wire.send(b"0" * 2**20))
+
+    worker.script = script_for(gateway, fault)
+    assert "worker" in error_in(await ask(gateway, CHAT, stream=True))
+    await assert_nothing_is_left(gateway, worker)
+    assert len(sent) < 300
+
+
+async def test_a_refusal_is_read_whole_but_not_waited_for(start, worker):
+    async def refuse(wire):
+        wire.response.set_status(400)
+        await wire.send(b'{"error":{"message":"maximum context')
+        await asyncio.sleep(0.02)
+        await wire.send(b' length"}}')
+
+    async def hang(wire):
+        wire.response.set_status(502)
+        await ending("stall", 0)(wire)
+
+    gateway = await start(worker, stall_seconds=1)
+    worker.script = script_for(gateway, refuse)
+    assert (await gateway.refusal())["code"] == "context_length_exceeded"
+    worker.script = script_for(gateway, hang)
+    assert "502" in error_in(await ask(gateway, CHAT, stream=False))
+
+
+@pytest.mark.parametrize("size", [1, 999], ids=["one by one", "in one event"])
+async def test_ids_beyond_the_limit_are_dropped_and_the_reply_is_cut(start, worker, size):
+    gateway = await start(worker)
+    ids = gateway.ids(answer("".join(map(str, range(150)))))
+    worker.script = Script(ids, sizes=[size])
+    ends = {CHAT: "length", RESPONSES: "incomplete", MESSAGES: "max_tokens"}
+    for path, stream in WAYS:
+        assert reply_in(await ask(gateway, path, stream), path, stream)[1:] == (ends[path], 200)
     await assert_nothing_is_left(gateway, worker)

@@ -14,6 +14,7 @@ from gateway.images.sight import Eyes
 from gateway.model_files import ModelFiles
 from gateway.options import NEUTRAL_SAMPLING, Options, Sampling
 from gateway.settings import ModelSettings
+from gateway.size_limits import check_size
 from parsers.grammar import Grammar
 from parsers.machine import OutputFormat
 from renderers.conversation import Channel, Conversation
@@ -32,14 +33,14 @@ class Job(msgspec.Struct, frozen=True):
     output: OutputFormat
     tags: Tags | None = None
     batch: Sequence[Prompt] = ()  # All of the prompts, if there are several.
+    uncounted_ids: int = 0  # Those of the prompt that the vendor's API leaves out of its usage.
 
     @property
     def prompt_tokens(self) -> int:
         """The count that clients are told."""
-        if self.output is not self.model.output:  # Raw prompts, which no vendor's rule covers.
-            return sum(prompt.length for prompt in self.batch or [self.prompt])
-        vendor = None if self.conversation.prefill else self.model.vendor
-        return self.prompt.length - (vendor.uncounted_ids if vendor else 0)
+        if self.batch:
+            return sum(prompt.length for prompt in self.batch)
+        return self.prompt.length - self.uncounted_ids
 
     @property
     def grammar(self) -> Grammar | None:
@@ -92,6 +93,7 @@ class Model:
 
     def prepare(self, conversation: Conversation, options: Options) -> Job:
         """All of a request's long work. It is safe on any thread."""
+        check_size(conversation)
         conversation = self._with_default_effort(conversation)
         if self.vendor:
             self.vendor.check(options)
@@ -99,7 +101,8 @@ class Model:
                 conversation = replace(conversation, response_format=replace(form, one_line=True))
         options, prompt = self.with_defaults(options), self.eyes.render(conversation)
         tags = self.tags(conversation, prompt.channel)
-        return Job(self, conversation, options, prompt, self.output, tags)
+        uncounted = self.vendor.uncounted_ids if self.vendor and not conversation.prefill else 0
+        return Job(self, conversation, options, prompt, self.output, tags, uncounted_ids=uncounted)
 
     def with_defaults(self, options: Options) -> Options:
         if any(not 0 <= token < self.tokenizer.size for token in options.logit_bias):

@@ -118,6 +118,7 @@ class _Choice:
         self._accepted = False  # By the worker of the latest attempt.
         self._failed: set[Worker] = set()
         self._busy: set[Worker] = set()
+        self._failure: GatewayError | None = None  # The latest that is worth telling the client.
         self._begin()
 
     def _begin(self) -> None:
@@ -127,19 +128,19 @@ class _Choice:
 
     async def run(self) -> None:
         attempt: Attempt | None = self._first
-        failure = GatewayError(503, "No worker is ready yet. Try again soon.", code="not_ready")
         cut, rank = False, None
         try:
             while attempt:
                 # After the budget, the same worker goes on: it has the reply so far in its cache.
                 rank = rank or self._pool.choose(self._trip.affinity, self._failed | self._busy)
                 if rank is None:
-                    raise failure
+                    waiting = "No worker is ready yet. Try again soon."
+                    raise self._failure or GatewayError(503, waiting, code="not_ready")
                 try:
                     cut = await self._attempt(rank, attempt)
                 except GatewayError as error:
                     attempt, cut = await self._after_failure(error, rank.worker, attempt)
-                    failure, rank = error, None
+                    rank = None
                 else:
                     attempt = await self._after_budget() if self._reply.halt == "budget" else None
             if behind := self._emit(self._index, (self._held or []) + self._reply.finish(cut)):
@@ -227,10 +228,13 @@ class _Choice:
         self, error: GatewayError, worker: Worker, failed: Attempt
     ) -> tuple[Attempt | None, bool]:
         """The next attempt or, if the reply turns out to be whole, None and whether it was cut."""
+        # If a worker that could have served it was busy or broke, the client should try again.
+        if error.code != "worker_unable" or not self._failure:
+            self._failure = error
         if not (
             self._may_go_on(error, worker) and self._pool.candidates(self._failed | self._busy)
         ):
-            raise error
+            raise self._failure
         job, ids, parser = self._job, self._reply.ids, self._reply.parser
         if ids and ids[-1] in self._first.stop_ids and not job.options.ignore_eos:
             return None, False
@@ -261,6 +265,9 @@ class _Choice:
         return len(self._reply.ids) > self._resumed_at
 
     def _may_go_on(self, error: GatewayError, worker: Worker) -> bool:
+        if error.code == "worker_unable":  # Nothing was sent, and another's engine or flags may do.
+            self._failed.add(worker)
+            return True
         if isinstance(error, WorkerError):
             worker.failed(error)
             self._failed.add(worker)

@@ -16,6 +16,7 @@ from parsers.stops import StopStrings
 from renderers.conversation import Channel
 
 ANSWER_ROOM = 2048
+_FOREIGN_ID = "The worker sent an id outside the vocabulary. Is it another model?"
 
 
 class Reply:
@@ -38,14 +39,15 @@ class Reply:
         self._placed: deque[tuple[int, Logprob]] = deque()  # With their offsets in the content.
         self._parsed_bytes = self._sent_bytes = 0
 
-    def feed(self, ids: Sequence[int], logprobs: Sequence[Logprob] = ()) -> list[Event]:
-        if ids and max(ids) >= self._tokenizer.size:
-            raise WorkerError("The worker sent an id outside the vocabulary. Is it another model?")
+    def feed(self, ids: list[int], logprobs: Sequence[Logprob] = ()) -> list[Event]:
+        for token in ids:
+            if token >= self._tokenizer.size:
+                raise WorkerError(_FOREIGN_ID)
         near_a_limit = len(self.ids) + len(ids) >= self._next_check or (
             self._budget is not None and self.parser.reasoning_tokens + len(ids) > self._budget
         )
         if not (near_a_limit or self._stops or self._with_logprobs):
-            self.ids.extend(ids)
+            self.ids.fromlist(ids)
             return self.parser.feed(ids)
         # Token by token, so that batching moves no stop, limit or logprob.
         events: list[Event] = []

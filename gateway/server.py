@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
 import logging
 import resource
@@ -112,6 +113,8 @@ def _run(settings: ServerSettings, loaded: list[tuple[Model, PoolSettings]]) -> 
     for model, _ in loaded:
         plain = "" if model.family.whole or model.family.think else " - all its output is content"
         log.info("Serving %s (%s) at %s%s", model.name, model.family.name, address, plain)
+    with suppress(AttributeError):  # Only glibc holds on to the 20 MB that loading left free.
+        ctypes.CDLL(None).malloc_trim(0)
     gc.freeze()  # What start-up built lives for good, so the collector need not walk it.
     gc.set_threshold(20_000)  # Nearly all that a request makes is freed by counting references.
     server.run([listener])

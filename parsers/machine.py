@@ -13,6 +13,8 @@ from parsers.grammar import Grammar
 from renderers.conversation import Channel, Conversation
 from renderers.tokenizer import Tokenizer
 
+_REASONING = Channel.REASONING  # Python 3.11 is slow to look a member up.
+
 
 class Parser(ABC):
     """Reads one reply. However its ids are batched, the events fold into the same turn."""
@@ -60,9 +62,10 @@ class Parser(ABC):
         return self.channel is not None and not self.calls
 
     def _read(self, ids: Sequence[int]) -> None:
-        if self.channel is Channel.REASONING:
+        if self.channel is _REASONING:
             self.reasoning_tokens += len(ids)
-        data = self._partial + b"".join(map(self._bytes, ids))
+        new = self._bytes(ids[0]) if len(ids) == 1 else b"".join(map(self._bytes, ids))
+        data = self._partial + new
         text, used = utf_8_decode(data, "replace", False)
         self._partial = data[used:]
         if text:

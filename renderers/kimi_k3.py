@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache, partial
 from itertools import groupby
 from operator import attrgetter
 
@@ -16,11 +16,12 @@ from renderers.conversation import (
     Conversation,
     ConversationError,
     Image,
+    Json,
     Message,
     Tool,
     escape_attribute,
 )
-from renderers.prompt import Block, Prompt, PromptEncoder
+from renderers.prompt import Block, Prompt, PromptEncoder, Recipe
 
 # The model was trained on these exact words.
 _TOOLS = "# Tools\nHere are the available tools, described in JSONSchema.\n\n"
@@ -55,20 +56,21 @@ _EFFORTS = {
     "max": "max",
 }
 _DYNAMIC_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,255}")
-_Content = Callable[[Message], Iterable[int | str]]
+_SHORT_TAG = 128  # Characters in its attributes.
+_Parts = Sequence[int | str]
+_Content = Callable[[Message], _Parts]
 _texts: _Content = attrgetter("parts")  # For a message that is known to have no image.
 
 
 class KimiK3Renderer:
     def __init__(self, encoder: PromptEncoder) -> None:
-        tokenizer = encoder.tokenizer
         self._encoder = encoder
         self._open_id, self._close_id, self._sep_id, end_id = map(
-            tokenizer.control, ("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>")
+            encoder.tokenizer.control, ("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>")
         )
-        # Only the format's own words go through this unbounded cache, never a client's.
-        self._word = cache(lambda word: tuple(tokenizer.encode(word)))
-        self._end = (*self._close("message"), end_id)
+        self._short_tag = lru_cache(4096)(self._tag)
+        self._close = cache(lambda tag: encoder.encode((self._close_id, tag, self._sep_id)).run)
+        self._end = encoder.encode((self._close("message"), end_id)).run
 
     def render(self, conversation: Conversation) -> Prompt:
         _check_dynamic_tools(conversation)
@@ -78,11 +80,11 @@ class KimiK3Renderer:
             history, last = history[:-1], history[-1]
         answering = not thinking or any(last.parts)
 
-        blocks = []
+        blocks: list[Block | Recipe] = []
         images: list[Image] = []
         content = partial(self._placed, images) if conversation.images else _texts
         if conversation.tools:
-            blocks.append(self._declaration(_TOOLS, conversation.tools))
+            blocks.append(self._declared(_TOOLS, conversation.tools))
         if thinking:
             effort = conversation.effort_among(_EFFORTS) or "max"
             blocks.append(self._directive("thinking-effort", _EFFORT.format(effort)))
@@ -93,13 +95,13 @@ class KimiK3Renderer:
             body = _FORMAT.format("json_object" if form.schema is None else "json_schema")
             body += "" if form.schema is None else _SCHEMA + _fenced(form.schema)
             blocks.append(self._directive("response-format", body))
-        blocks.append(self._open_turn(last, thinking, answering))
+        blocks.append(self._open_turn(last.name, last.reasoning, _texts(last), thinking, answering))
         channel = Channel.CONTENT if answering else Channel.REASONING
         return self._encoder.prompt(blocks, channel, images)
 
     def _history(
         self, messages: Sequence[Message], thinking: bool, content: _Content
-    ) -> Iterator[Block]:
+    ) -> Iterator[Recipe]:
         calls: Sequence[Call] = ()
         positions: dict[str, int] = {}
         answered = 0
@@ -107,79 +109,94 @@ class KimiK3Renderer:
             if are_results:
                 for name, result in _name_results(list(run), calls, positions, answered):
                     answered += 1
-                    header = self._open("message", role="tool", tool=name, index=str(answered))
-                    yield (*header, *content(result), *self._end)
+                    yield Recipe(self._result, (name, answered, content(result)))
                 continue
             for message in run:
                 if message.role == "assistant":
                     calls, answered = message.calls, 0
                     positions = {call.id: at for at, call in reversed(list(enumerate(calls)))}
-                    yield self._closed_turn(message, thinking)
+                    made = [(call.name, call.arguments) for call in calls]
+                    said = message.name, message.reasoning, message.parts
+                    yield Recipe(self._closed_turn, (*said, made, thinking))
                 elif message.tools:
-                    yield self._declaration(_NEW_TOOLS, message.tools)
+                    yield self._declared(_NEW_TOOLS, message.tools)
                 else:
-                    yield (*self._header(message), *content(message), *self._end)
+                    yield Recipe(self._message, (message.role, message.name, content(message)))
 
-    def _placed(self, images: list[Image], message: Message) -> Iterator[int | str]:
+    def _placed(self, images: list[Image], message: Message) -> _Parts:
         """Images are listed as they are placed, since results may change order."""
-        for part in message.parts:
-            if isinstance(part, str):
-                yield part
-            else:
-                images.append(part)
-                yield self._encoder.tokenizer.control("<|media_pad|>")
+        images += message.images
+        slot = self._encoder.tokenizer.control("<|media_pad|>")
+        return [part if isinstance(part, str) else slot for part in message.parts]
 
-    def _open_turn(self, message: Message, thinking: bool, answering: bool) -> Block:
+    def _message(self, role: str, name: str, parts: _Parts) -> Block:
+        return (self._header(role, name), *parts, self._end)
+
+    def _result(self, tool: str, index: int, parts: _Parts) -> Block:
+        return (self._open("message", role="tool", tool=tool, index=str(index)), *parts, self._end)
+
+    def _open_turn(
+        self, name: str, reasoning: str, parts: _Parts, thinking: bool, answering: bool
+    ) -> Block:
         """An assistant message up to where the model would go on."""
-        block = self._header(message)
+        block: Block = (self._header("assistant", name),)
         if thinking:
-            block += (*self._open("think"), message.reasoning)
+            block += (self._open("think"), reasoning)
         if thinking and answering:
-            block += self._close("think")
+            block += (self._close("think"),)
         if answering:
-            block += (*self._open("response"), *_texts(message))
+            block += (self._open("response"), *parts)
         return block
 
-    def _closed_turn(self, message: Message, thinking: bool) -> Block:
-        block = [*self._open_turn(message, thinking, answering=True), *self._close("response")]
-        if message.calls:
-            block += self._open("tools")
-            for index, call in enumerate(message.calls, 1):
-                block += self._open("call", tool=call.name, index=str(index))
-                for child in self._arguments(call):
+    def _closed_turn(
+        self,
+        name: str,
+        reasoning: str,
+        parts: _Parts,
+        calls: Sequence[tuple[str, str | Json]],
+        thinking: bool,
+    ) -> Block:
+        block = [*self._open_turn(name, reasoning, parts, thinking, True), self._close("response")]
+        if calls:
+            block.append(self._open("tools"))
+            for index, (tool, arguments) in enumerate(calls, 1):
+                block.append(self._open("call", tool=tool, index=str(index)))
+                for child in self._arguments(arguments):
                     block += child
-                block += self._close("call")
-            block += self._close("tools")
-        return (*block, *self._end)
+                block.append(self._close("call"))
+            block.append(self._close("tools"))
+        return (*block, self._end)
 
-    def _arguments(self, call: Call) -> Iterator[Block]:
-        found = members(call.arguments)
+    def _arguments(self, arguments: str | Json) -> Iterator[Block]:
+        found = members(arguments)
         if found is None:
-            yield (*self._open("json", type="object"), str(call.arguments), *self._close("json"))
+            yield self._open("json", type="object"), str(arguments), self._close("json")
         for key, kind, text in found or ():
-            yield (*self._open("argument", key=key, type=kind), text, *self._close("argument"))
+            yield self._open("argument", key=key, type=kind), text, self._close("argument")
 
-    def _declaration(self, preamble: str, tools: Sequence[Tool]) -> Block:
-        listed = _fenced([tool.declaration for tool in tools])
-        return self._directive("tool-declare", preamble + listed)
+    def _declared(self, preamble: str, tools: Sequence[Tool]) -> Recipe:
+        return Recipe(self._declaration, (preamble, [tool.declaration for tool in tools]))
+
+    def _declaration(self, preamble: str, declarations: list[Json]) -> Block:
+        return self._directive("tool-declare", preamble + _fenced(declarations))
 
     def _directive(self, kind: str, body: str) -> Block:
-        return (*self._open("message", role="system", type=kind), body, *self._end)
+        return self._open("message", role="system", type=kind), body, self._end
 
-    def _header(self, message: Message) -> Block:
-        if message.name:
-            return self._open("message", role=message.role, name=message.name)
-        return self._open("message", role=message.role)
+    def _header(self, role: str, name: str) -> bytes:
+        if name:
+            return self._open("message", role=role, name=name)
+        return self._open("message", role=role)
 
-    def _open(self, tag: str, **attributes: str) -> Block:
-        word = self._word
-        block: Block = (self._open_id, *word(tag))
+    def _open(self, tag: str, **attributes: str) -> bytes:
+        is_short = sum(map(len, attributes.values())) <= _SHORT_TAG  # That cache counts no bytes.
+        return (self._short_tag if is_short else self._tag)(tag, **attributes)
+
+    def _tag(self, tag: str, **attributes: str) -> bytes:
+        block: Block = (self._open_id, tag)
         for name, value in attributes.items():
-            block += (*word(f" {name}"), *word('="'), escape_attribute(value), *word('"'))
-        return (*block, self._sep_id)
-
-    def _close(self, tag: str) -> Block:
-        return (self._close_id, *self._word(tag), self._sep_id)
+            block += (f" {name}", '="', escape_attribute(value), '"')
+        return self._encoder.encode((*block, self._sep_id)).run
 
 
 def _fenced(value: object) -> str:

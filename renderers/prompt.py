@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import marshal
 import re
-import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -15,11 +16,23 @@ from msgspec.structs import replace
 from renderers.conversation import Channel, Conversation, Image
 from renderers.tokenizer import Tokenizer
 
-Block = tuple[int | str, ...]
-"""A stretch of prompt that recurs whole, such as a message: ids, and texts each encoded alone."""
+Block = tuple[int | bytes | str, ...]
+"""A stretch of prompt that recurs whole, such as a message.
+
+It holds ids, runs of ids from `PromptEncoder.encode`, and texts that are each encoded alone.
+"""
 
 _ENTRY_BYTES = 400  # The cache's own bookkeeping, for each entry.
-_IDS_AT_ONCE = 50_000  # As Python ints they take six times the memory of their JSON.
+
+
+class Recipe(msgspec.Struct, gc=False):
+    """A block that is built only if the cache lacks it. It may depend on nothing but `arguments`.
+
+    Those must be plain values: JSON's types, bytes and tuples.
+    """
+
+    build: Callable[..., Block]
+    arguments: tuple[object, ...]
 
 
 class Slot(NamedTuple):
@@ -65,56 +78,60 @@ class Renderer(Protocol):
         """Raises ConversationError if the format cannot express the conversation."""
 
 
-class _Encoded(NamedTuple):
-    json: bytes  # Ids joined by commas.
+class Encoded(NamedTuple):
+    run: bytes  # Each id in decimal, then a comma.
     length: int
-    cost: int
 
 
 class PromptEncoder:
     """Encodes blocks through a cache of at most `cache_bytes`. Threads may share one."""
 
-    def __init__(self, tokenizer: Tokenizer, cache_bytes: int = 64 << 20) -> None:
+    def __init__(self, tokenizer: Tokenizer, cache_bytes: int = 32 << 20) -> None:
         self.tokenizer = tokenizer
-        self._cache: LRUCache[Block, _Encoded] = LRUCache(cache_bytes, lambda entry: entry.cost)
+        self._cache: LRUCache[bytes, tuple[Encoded, int]] = LRUCache(cache_bytes, itemgetter(1))
         self._lock = threading.Lock()
         self.hits = self.misses = 0
 
     def prompt(
-        self, blocks: Iterable[Block], channel: Channel, images: Sequence[Image] = ()
+        self, blocks: Iterable[Block | Recipe], channel: Channel, images: Sequence[Image] = ()
     ) -> Prompt:
-        parts, length = [], 0
+        runs, length = [], 0
         for block in blocks:
-            with self._lock:
-                encoded = self._cache.get(block)
-                self.hits += encoded is not None
-                self.misses += encoded is None
-            if encoded is None:
-                encoded = self._encode(block)
-                if encoded.cost <= self._cache.maxsize:
-                    with self._lock:
-                        self._cache[block] = encoded
-            if encoded.length:
-                parts.append(encoded.json)
-                length += encoded.length
-        return Prompt(b"[%b]" % b",".join(parts), length, channel, images)
+            run, count = self._cached(block)
+            if count:
+                runs.append(run)
+                length += count
+        last = runs.pop()[:-1] if runs else b""
+        return Prompt(b"".join([b"[", *runs, last, b"]"]), length, channel, images)
 
-    def _encode(self, block: Block) -> _Encoded:
-        parts: list[bytes] = []
-        ids: list[int] = []
-        length, cost = 0, _ENTRY_BYTES + sys.getsizeof(block)
+    def encode(self, block: Block) -> Encoded:
+        """Without the cache."""
+        run, length = bytearray(), 0
         for segment in block:
-            if isinstance(segment, int):
-                ids.append(segment)
-                continue
-            cost += sys.getsizeof(segment) * (1 if segment.isascii() else 3)  # And its UTF-8.
-            for piece in self.tokenizer.encode_in_pieces(segment):
-                if len(ids) > _IDS_AT_ONCE:
-                    parts.append(_listed(ids))
+            if isinstance(segment, bytes):
+                run += segment
+                length += segment.count(b",")
+            elif isinstance(segment, int):
+                run += b"%d," % segment
+                length += 1
+            else:
+                for ids in filter(None, self.tokenizer.encode_in_pieces(segment)):
+                    run += _listed(ids)
+                    run += b","
                     length += len(ids)
-                    ids = []
-                ids += piece
-        if ids:
-            parts.append(_listed(ids))
-        joined = b",".join(parts)
-        return _Encoded(joined, length + len(ids), cost + len(joined))
+        return Encoded(bytes(run), length)
+
+    def _cached(self, block: Block | Recipe) -> Encoded:
+        source = [block.build.__name__, block.arguments] if isinstance(block, Recipe) else block
+        # Unlike ==, this tells 1 from 1.0 and true. Later versions depend on objects' identity.
+        key = marshal.dumps(source, 2)
+        with self._lock:
+            if key in self._cache:
+                self.hits += 1
+                return self._cache[key][0]
+            self.misses += 1
+        encoded = self.encode(block.build(*block.arguments) if isinstance(block, Recipe) else block)
+        if (cost := _ENTRY_BYTES + len(key) + len(encoded.run)) <= self._cache.maxsize:
+            with self._lock:
+                self._cache[key] = encoded, cost
+        return encoded

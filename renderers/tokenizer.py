@@ -128,7 +128,7 @@ class Tokenizer:
         return [token for ids in self.encode_in_pieces(text) for token in ids]
 
     def encode_in_pieces(self, text: str) -> Iterator[list[int]]:
-        """The ids of `text`, a bounded number at a time."""
+        """The ids of `text`, in the pieces that the model's own encoder cuts it into."""
         for piece in _cut(text) if self._cuts and len(text) > LONGEST_RUN else (text,):
             try:
                 yield self._backend.encode_ordinary(piece).ids

@@ -32,7 +32,12 @@ from renderers.conversation import (
     Tool,
 )
 
-_INSTEAD = {"functions": "tools", "function_call": "tool_choice", "guided_json": "response_format"}
+_ADVICE = {
+    "functions": "Use tools.",
+    "function_call": "Use tool_choice.",
+    "guided_json": "Use response_format.",
+    "cache_salt": "--isolate-caches gives each key its own.",
+}
 
 
 def conversation_of(request: ChatRequest) -> Conversation:
@@ -60,8 +65,7 @@ def options_of(request: ChatRequest) -> Options:
         value = getattr(request, name)
         asked = value or (name in ("web_search_options", "prompt_logprobs") and value is not None)
         if asked and value != HARMLESS.get(name):
-            advice = f"Use {_INSTEAD[name]}." if name in _INSTEAD else "Leave it out."
-            raise invalid(f"{name} is not supported. {advice}", name)
+            raise invalid(f"{name} is not supported. {_ADVICE.get(name, 'Leave it out.')}", name)
     if request.top_logprobs and not request.logprobs:
         raise invalid("top_logprobs needs logprobs: true.", "top_logprobs")
     budget = request.thinking.budget_tokens if request.thinking else None

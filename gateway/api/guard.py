@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.addresses import is_loopback
+from gateway.addresses import is_loopback, is_private
 from gateway.api.errors import error_response
 from gateway.api.inspector_page import PAGE_FILES
 from gateway.api.records import PROBES, record_of
@@ -16,11 +16,20 @@ from gateway.errors import GatewayError
 from gateway.keys import Caller, KeyRing
 
 OPEN_PATHS = PROBES | {"/docs", "/openapi.json", *PAGE_FILES}
+_PROXY_HEADERS = (b"forwarded", b"x-forwarded-for", b"x-real-ip")
 
 
 def owner_of(request: Request) -> str:
     """Stands for the caller's key, and does not reveal it. Empty where no key is needed."""
     return record_of(request.scope).caller.owner
+
+
+def _is_open(scope: Scope) -> bool:
+    if scope["path"] != "/metrics":
+        return scope["path"] in OPEN_PATHS
+    # It names keys and workers, so only a scraper on our own network reads it without a key.
+    proxied = any(name in _PROXY_HEADERS for name, _ in scope["headers"])
+    return is_private((scope.get("client") or ("",))[0]) and not proxied
 
 
 class Guard:
@@ -31,7 +40,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
+        if scope["type"] == "http" and not _is_open(scope):
             try:
                 record_of(scope).caller = self._check(Headers(scope=scope))
             except GatewayError as error:

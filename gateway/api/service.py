@@ -77,7 +77,7 @@ class Service:
     ) -> None:
         self._catalog, self._admission, self._settings = catalog, admission, settings
         self._limits = RateLimits(settings.store)
-        self.memory = memory
+        self._memory = memory
 
     async def reply(self, http: Request, decoder: Decoder) -> Response:
         record = record_of(http.scope)
@@ -91,16 +91,15 @@ class Service:
         trip.priority, trip.cache_salt = caller.priority, caller.cache_salt
 
         run = partial(self._generate, job, served, record)
-        if self.memory and asked.store is not False and job.conversation.callable_tools():
-            run = partial(_remembering, run, job.options.choices, self.memory, caller.owner)
+        if self._memory and asked.store is not False and job.conversation.callable_tools():
+            run = partial(_remembering, run, job.options.choices, self._memory, caller.owner)
         if asked.stream:
             return StreamedReply(run, asked.encoder(job), self._settings)
         return WholeReply(run, asked.encoder(job), job.options.choices)
 
     async def count(self, http: Request, decoder: Decoder) -> int:
         """The tokens of the prompt that `reply` would send."""
-        _, _, job = await self._admitted_job(http, decoder)
-        return job.prompt_tokens
+        return (await self.prepared(http, decoder))[1].prompt_tokens
 
     async def prepared(self, http: Request, decoder: Decoder) -> tuple[Served, Job]:
         """What `reply` would send, and where."""
@@ -134,8 +133,8 @@ class Service:
             eyes = served.model.eyes
             sent = await load(eyes.fitted(sent, served.pool.sight), eyes.reader, self._settings)
             check_copies(sent, asked.options.choices, limit)
-        if self.memory and asked.store is not False:
-            turns = await self.memory.recall(owner, sent.messages)
+        if self._memory and asked.store is not False:
+            turns = await self._memory.recall(owner, sent.messages)
 
         def job() -> Job:
             messages = restored(sent.messages, turns, asked.as_given)

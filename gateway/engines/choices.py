@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.engines.engine import Engine, TokenId, TokenStream, finite, refusal
+from gateway.engines.engine import Engine, TokenId, TokenStream, finite
+from gateway.engines.refusals import refusal
 from gateway.errors import WorkerError
 from parsers.events import Logprob
 

@@ -10,14 +10,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import msgspec
 
 from gateway.engines.connection import ConnectError, Connection, StaleConnectionError
+from gateway.engines.refusals import error_in, lacks_encoder, no_images, refusal
 from gateway.engines.structural_tag import Tags
 from gateway.engines.wire import Wire, WireError
-from gateway.errors import GatewayError, WorkerError, invalid, too_long
+from gateway.errors import GatewayError, WorkerError
 from gateway.options import Options
 from parsers.events import Logprob
 from renderers.conversation import Json
@@ -25,20 +26,9 @@ from renderers.prompt import Prompt
 
 TokenId = Annotated[int, msgspec.Meta(ge=0)]
 USAGE_SECONDS = 0.25  # How long a reply that is complete waits for the worker's last counts.
-OVERFLOW = re.compile(
-    r"maximum (context|model) length|should not exceed max_(num_tokens|input_len|seq_len)"
-    r"|`default_max_tokens` \(-?\d+\) must be greater than 0",
-    re.IGNORECASE,
-)
-# These come as a 400, but the worker has fewer ranks than it had, or is TensorRT-LLM and dead.
-_ITS_FAULT = re.compile(
-    r"(data_parallel_rank |routed_dp_rank=)\d+ (is )?out of range|Engine has died"
-)
-_REFUSED = "The worker refused the request"
-# Nothing else shows that a worker was started without its vision encoder.
-_NO_ENCODER = re.compile(r": (At most 0 (image|vision_chunk)|Multimodal inputs are not supported)")
+_OTHER_LINES = (b":", b"\r", b"event:", b"id:", b"retry:")  # Any other is a damaged event.
 LONGEST_EVENT = 128 << 20  # SGLang may repeat the whole reply, with its logprobs, in each.
-_LONGEST_ERROR, _ERROR_SECONDS = 65_536, 5
+_LONGEST_ERROR, _ERROR_SECONDS = 65_536, 2
 _STALL_CHECKS = 4  # In each `stall_seconds`, so a stall is noticed at most a quarter late.
 
 
@@ -104,7 +94,7 @@ class Engine(ABC):
 
     def stream(self, attempt: Attempt) -> TokenStream:
         if attempt.prompt.images and not self.sight:  # It joined after the prompt was made.
-            raise _no_images()
+            raise no_images()
         return TokenStream(self, attempt)
 
     def headers(self, attempt: Attempt) -> Mapping[str, str]:
@@ -192,6 +182,9 @@ class TokenStream:
             if self.ids or self.finish:
                 if self._wants_logprobs and len(self.logprobs) != len(self.ids):
                     raise WorkerError("The worker did not send a logprob for each token.")
+                if (over := self.received + len(self.ids) - self.attempt.limit) > 0:
+                    del self.ids[-over:], self.logprobs[-over:]
+                    self.finish = "length"
                 self._quiet = 0
                 behind = take(self.ids)
             return behind or self.finish or self._paused or self._failure
@@ -262,12 +255,12 @@ class TokenStream:
                     await wire.read(keep)
         finally:
             wire.close()  # The worker may not have read the whole request.
-        raise self._noted(refusal(wire.status, _error_in(bytes(page))))
+        raise self._noted(refusal(wire.status, error_in(bytes(page))))
 
     def _noted(self, error: GatewayError) -> GatewayError:
-        if self.attempt.prompt.images and _NO_ENCODER.match(str(error), len(_REFUSED)):
+        if self.attempt.prompt.images and lacks_encoder(error):
             self._engine.sight = Sight.NONE
-            return _no_images()
+            return no_images()
         return error
 
     def _parse(self, data: bytes) -> None:
@@ -280,15 +273,21 @@ class TokenStream:
                 return
             data, self._partial = bytes(self._partial) + head, bytearray(tail)
         for line in data.split(b"\n"):
-            if line and line.startswith(b"data:") and b"[DONE]" not in line[:12]:
-                try:
+            if not line:
+                continue
+            try:
+                if line.startswith(b"data:"):
                     self._engine.read_event(line[5:], self)
-                except GatewayError as error:
-                    self._failure = self._noted(error)
-                except (ValueError, LookupError):
-                    self._failure = WorkerError("The worker sent an event that cannot be read.")
-                if self._failure and not self.finish and self._running:
-                    return
+                    continue
+                is_harmless = line.startswith(_OTHER_LINES)
+            except GatewayError as error:
+                self._failure, is_harmless = self._noted(error), True
+            except (ValueError, LookupError, RecursionError):
+                is_harmless = line[5:].strip() == b"[DONE]"
+            if not is_harmless:
+                self._failure = WorkerError("The worker sent an event that cannot be read.")
+            if self._failure and not self.finish and self._running:
+                return
         if self.finish:
             self._running = None
 
@@ -296,33 +295,6 @@ class TokenStream:
         if self._running:
             self._engine.abort(self._running)
             self._running = None
-
-
-def refusal(status: object, error: Any) -> GatewayError:
-    """What a client is told of a worker's error, which is a string or an object with a message."""
-    message = error.get("message") if isinstance(error, dict) else error
-    detail = message[:2000] if isinstance(message, str) else "no reason given"
-    if status in (400, 413, 422) and not _ITS_FAULT.match(detail):
-        if OVERFLOW.search(detail):
-            return too_long(detail)
-        return invalid(f"{_REFUSED}: {detail}")
-    if status in (429, 503):
-        busy = f"The worker is not taking requests: {detail}"
-        return GatewayError(429 if status == 429 else 503, busy, code="overloaded")
-    return WorkerError(f"The worker failed with status {status}: {detail}")
-
-
-def _no_images() -> GatewayError:
-    """Clients retry this, and the next prompt is made without images."""
-    return GatewayError(503, "The worker takes no images. Try again.", code="overloaded")
-
-
-def _error_in(body: bytes) -> Any:
-    try:
-        found = msgspec.json.decode(body, type=dict[str, Any])
-    except ValueError:
-        return None  # Perhaps a proxy's page.
-    return found.get("error", found)
 
 
 def int64(value: int) -> int:

@@ -17,8 +17,8 @@ from gateway.engines.engine import (
     TokenStream,
     finite,
     int64,
-    refusal,
 )
+from gateway.engines.refusals import refusal
 from gateway.errors import WorkerError
 from parsers.events import Logprob
 from renderers.conversation import Json

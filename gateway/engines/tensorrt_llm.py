@@ -10,9 +10,9 @@ import msgspec
 
 from gateway.engines.choices import ChoicesEngine, Logprobs
 from gateway.engines.connection import Connection
-from gateway.engines.engine import OVERFLOW, Attempt, finite
+from gateway.engines.engine import Attempt, finite
 from gateway.engines.probe import greedy, obeys_grammars, unstreamed
-from gateway.engines.refusals import unable
+from gateway.engines.refusals import OVERFLOW, unable
 from parsers.events import Logprob
 from renderers.conversation import Json
 

@@ -6,14 +6,12 @@ import re
 from pathlib import Path
 
 from platformdirs import user_data_path
-from redis.exceptions import RedisError
 
 from gateway.errors import SetupError
 from gateway.settings import ServerSettings
 from gateway.store.responses import ResponseStore
 from gateway.store.sqlite import SqliteStore
-from gateway.store.turns import TurnMemory
-from gateway.store.valkey import ValkeyStore
+from gateway.store.turns import SharedTurns, TurnMemory
 
 
 def response_store(settings: ServerSettings) -> ResponseStore | None:
@@ -24,6 +22,11 @@ def response_store(settings: ServerSettings) -> ResponseStore | None:
         return SqliteStore(user_data_path("xtml-gateway", False) / "responses.db", seconds)
     if url.startswith("sqlite:"):
         return SqliteStore(Path(re.sub("^sqlite:(//)?", "", url)).expanduser(), seconds)
+    # The client takes 8 MB to import.
+    from redis.exceptions import RedisError
+
+    from gateway.store.valkey import ValkeyStore
+
     try:
         return ValkeyStore(url, seconds)
     except (ValueError, TypeError, RedisError):  # Its words may quote a password.
@@ -33,5 +36,5 @@ def response_store(settings: ServerSettings) -> ResponseStore | None:
 def turn_memory(settings: ServerSettings, store: ResponseStore | None) -> TurnMemory | None:
     if settings.no_turn_memory:
         return None
-    shared = store if isinstance(store, ValkeyStore) else None
+    shared = store if isinstance(store, SharedTurns) else None
     return TurnMemory(settings.turn_memory_mb << 20, settings.turn_memory_hours * 3600, shared)

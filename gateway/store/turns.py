@@ -10,14 +10,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import msgspec
 from cachetools import TTLCache
 from msgspec.structs import replace
 
 from gateway.store.responses import StoreError
-from gateway.store.valkey import ValkeyStore
 from renderers.conversation import Call, Message
 
 REST_SECONDS = 5  # A store that failed is left alone this long, so requests do not queue on it.
@@ -27,6 +26,15 @@ _ENTRY_BYTES = 800  # The objects around a turn's text, and the cache's bookkeep
 
 AsGiven = Callable[[Call, Call], Call]
 """Takes a call as generated and as sent back. Gives the first as the API rewrote it."""
+
+
+@runtime_checkable
+class SharedTurns(Protocol):
+    """A store that replicas share. Both methods raise StoreError if it cannot be used."""
+
+    async def remember(self, key: str, turn: bytes, seconds: float, room: int) -> None: ...
+
+    async def recall(self, keys: Sequence[str], room: int) -> list[bytes | None]: ...
 
 
 class _Turn(msgspec.Struct):
@@ -40,7 +48,7 @@ class _Turn(msgspec.Struct):
 class TurnMemory:
     """Use it on the event loop only. With a shared store, the local cache stands in front."""
 
-    def __init__(self, room: int, seconds: float, shared: ValkeyStore | None = None) -> None:
+    def __init__(self, room: int, seconds: float, shared: SharedTurns | None = None) -> None:
         self.hits = self.misses = 0
         """Past turns with calls that were, and were not, found."""
         self._room, self._seconds, self._shared = room, seconds, shared
@@ -102,7 +110,7 @@ class TurnMemory:
             self._local[key] = turn
         return fits
 
-    def _usable(self) -> ValkeyStore | None:
+    def _usable(self) -> SharedTurns | None:
         return self._shared if time.monotonic() >= self._rest_until else None
 
     def _rest(self) -> None:

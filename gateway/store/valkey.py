@@ -87,9 +87,12 @@ while ARGV[1] == '1' and id and id ~= '' do
 end
 return found
 """
+# DEL comes first, as a full server refuses a script whose first write could take memory.
 _DELETE = """
-hold(redis.call('HGET', KEYS[1], 'tip') or '', KEYS[1], nil)
-return redis.call('DEL', KEYS[1])
+local tip = redis.call('HGET', KEYS[1], 'tip') or ''
+local found = redis.call('DEL', KEYS[1])
+hold(tip, KEYS[1], nil)
+return found
 """
 # Turns queue up with their sizes, and the oldest make room, so they cannot crowd out responses.
 _REMEMBER = """

@@ -179,3 +179,9 @@ async def test_a_request_that_kills_workers_before_they_answer_is_not_taken_for_
         worker.script = die
     assert (await gateway.post()).status_code in (502, 503) and len(killings) == 3
     await asyncio.gather(*killings)
+
+
+async def test_what_one_engine_cannot_do_goes_to_a_worker_that_can(start_fleet):
+    gateway = await start_fleet([ScriptedWorker("tensorrt_llm"), ScriptedWorker()])
+    for number in range(8):
+        await gateway.whole(logprobs=True, top_logprobs=2, prompt_cache_key=str(number))

@@ -38,3 +38,10 @@ async def test_the_openapi_document_describes_the_request(gateway):
     schema = body["content"]["application/json"]["schema"]
     assert schema["required"] == ["messages"] and "$ref" not in str(schema)
     assert "key" in document["components"]["securitySchemes"]
+
+
+async def test_metrics_need_a_key_from_beyond_a_proxy(start):
+    gateway = await start(api_key=["one"])
+    proxied = {"x-forwarded-for": "203.0.113.7"}
+    for headers, status in (({}, 200), (proxied, 401), (proxied | {"x-api-key": "one"}, 200)):
+        assert (await gateway.http.get("/metrics", headers=headers)).status_code == status

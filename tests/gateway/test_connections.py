@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.gateway import CHAT, HI, events_of, until
+from tests.support.gateway import CHAT, HI, events_of, fold, until
 from tests.support.vocabulary import answer
 
 
@@ -77,3 +77,14 @@ async def test_keep_alives_start_before_the_workers_first_byte(start):
                 script.resume.set()
     *_, last, done = events_of(received)
     assert last["choices"][0]["finish_reason"] == "stop" and done == "[DONE]"
+
+
+async def test_a_client_that_falls_behind_still_gets_all_in_order(start):
+    gateway = await start()
+    text = "".join(f"{number} " for number in range(12_000))
+    gateway.says(answer(text), sizes=[200] * 10**3)
+    request = {"n": 2, "logprobs": True, "top_logprobs": 2}  # Some tens of megabytes.
+    async with gateway.streaming(**request, stream_options={"include_usage": True}) as response:
+        await asyncio.sleep(1)
+        choices = fold((await response.aread()).decode())["choices"]
+    assert [choice["message"]["content"] for choice in choices] == [text, text]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from renderers import tokenizer as module
 from renderers.conversation import Channel
-from renderers.prompt import PromptEncoder
+from renderers.prompt import PromptEncoder, Recipe
 from renderers.tokenizer import KIMI_PATTERN
 from tests.support.gateway import load_model
 from tests.support.shared import SHARED, needs_shared
@@ -107,3 +107,18 @@ def test_a_block_larger_than_the_cache_is_encoded_whole(k3):
     prompt = PromptEncoder(k3.tokenizer, 1000).prompt([(), ("",), (5, text, 6)], Channel.CONTENT)
     assert prompt.ids() == [5, *k3.tokenizer.encode(text), 6]
     assert prompt.length == len(prompt.ids())
+
+
+def test_a_recipe_is_built_once_for_each_distinct_set_of_arguments(k3):
+    built = []
+
+    def spell(value):
+        built.append(value)
+        return (repr(value),)
+
+    encoder = PromptEncoder(k3.tokenizer)
+    values = [1, 1.0, True, "1", {"a": 1, "b": 2}, {"b": 2, "a": 1}, 10**30, "\ud83d"]
+    for value in values * 2:
+        prompt = encoder.prompt([Recipe(spell, (value,))], Channel.CONTENT)
+        assert prompt.ids() == k3.tokenizer.encode(repr(value))
+    assert len(built) == len(values)

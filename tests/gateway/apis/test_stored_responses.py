@@ -308,3 +308,11 @@ async def test_a_save_leaves_older_segments_alone_and_a_delete_shortens_their_li
         assert await valkey.client.ttl(root) > 0.99e8
         await lasting.delete("", "second")
         assert 0.99e6 < await valkey.client.ttl(root) <= 1.01e6
+
+
+async def test_a_full_valkey_can_be_emptied(start, valkey):
+    gateway = await start(store=valkey.url)
+    response = await create(gateway)
+    await valkey.client.config_set("maxmemory", 1)
+    assert (await gateway.http.delete(url(response))).status_code == 200
+    assert await valkey.client.keys() == []

@@ -125,7 +125,7 @@ async def respond(gateway, **body):
 
 async def message(gateway, **body):
     """Likewise for Messages."""
-    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 999} | body
+    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9999} | body
     return await _both_ways(gateway, MESSAGES, Message, fold_message, body)
 
 

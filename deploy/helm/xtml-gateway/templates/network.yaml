@@ -30,7 +30,7 @@ spec:
     - host: {{ quote $host }}
       http:
         paths:
-          # /metrics and the probes need no key, so they stay inside the cluster.
+          # /metrics and the probes stay inside the cluster.
           - path: /v1
             pathType: Prefix
             backend:

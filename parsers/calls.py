@@ -13,10 +13,11 @@ import json
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 
-from parsers.arguments import JSON_SPACE, ObjectWriter, as_json
+from parsers.arguments import ObjectWriter, as_json
 from parsers.envelope import Envelopes, Step
 from parsers.events import Reasoning, Text
 from parsers.grammar import Grammar
+from parsers.json_arguments import JsonArguments
 from parsers.json_text import JsonText
 from parsers.prose import Prose
 from parsers.scanner import Match, Rule, Scanner, State, Symbols
@@ -95,7 +96,8 @@ class CallParser(Scanner):
         self._envelopes = Envelopes()
         self._unnamed: tuple[str, list[str]] | None = None  # A header and its arguments.
         self._name: str | None = None  # The open call's, unless it is being dropped.
-        self._json, self._space, self._has_json = JsonText(), list[str](), False
+        self._json = JsonText()
+        self._arguments = JsonArguments(self._json)
         self._object, self._keys = ObjectWriter(), set[str]()
         self._value: ValueWriter | None = None
         self._at_value_start = self._is_json_value = False
@@ -181,8 +183,11 @@ class CallParser(Scanner):
         return None
 
     def _begin_call(self, header: str) -> None:
+        if self.left_a_call_open:
+            return
         name = self._syntax.name_of(header, self._tools)
-        self._json, self._space, self._has_json = JsonText(), list[str](), False
+        self._json = JsonText()
+        self._arguments = JsonArguments(self._json)
         self._object, self._keys = ObjectWriter(), set()
         if not name and self._tools and self._syntax.infers_names:
             self._unnamed = header.strip(), []
@@ -209,7 +214,7 @@ class CallParser(Scanner):
         )
         fitting = [name for name in self._tools if self._signature(name).fits(keys)]
         self._name = fitting[0] if len(fitting) == 1 else header or "unknown"
-        self._json = JsonText()
+        self._arguments = JsonArguments(JsonText())
         self._start_call(self._name)
         self.add_json(arguments)
 
@@ -221,13 +226,16 @@ class CallParser(Scanner):
             return
         if self._syntax.body == "tagged":
             self._finish_value()
-            self._add_arguments(self._object.close())
-        elif not self._has_json:
-            self._add_arguments("{}")
-        elif not self._json.complete:
-            self._recover("invalid_json_arguments")
+        rest = (self._object if self._syntax.body == "tagged" else self._arguments).close()
         self._name = None
-        self._end_call()
+        if rest is None or self._arguments.is_text:
+            self._recover("invalid_json_arguments")
+        if rest is None:  # It has been sent, and any ending that we made up could be run.
+            self.left_a_call_open = True
+            self._enter(None)
+        else:
+            self._add_arguments(rest)
+            self._end_call()
 
     def _end_turn(self) -> None:
         if self._value and not self._cut:  # Closed, half a command would look whole.
@@ -245,17 +253,10 @@ class CallParser(Scanner):
     # Arguments as JSON
 
     def add_json(self, text: str) -> None:
-        """As written, less the whitespace around it."""
         if self._unnamed:
             self._unnamed[1].append(self._json.feed(text))
-        if self._name is None:
-            return
-        text = self._json.feed(text if self._has_json else text.lstrip(JSON_SPACE))
-        body = text if self._json.in_string else text.rstrip(JSON_SPACE)
-        if body:
-            self._add_arguments("".join(self._space) + body)
-            self._space, self._has_json = [], True
-        self._space.append(text[len(body) :])
+        if self._name is not None:
+            self._add_arguments(self._arguments.add(text))
 
     def add_envelope(self, text: str) -> None:
         self._follow(self._envelopes.feed(text))
@@ -268,7 +269,7 @@ class CallParser(Scanner):
                 self.add_json(text)
             elif kind == "end":
                 self._close_arguments()
-            else:
+            elif not self.left_a_call_open:
                 self._recover("call_without_name")
 
     # Tagged arguments

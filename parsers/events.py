@@ -1,7 +1,7 @@
 """What a parser reports, and the turn that its events fold into.
 
 A call is CallStart, pieces of JSON in CallArguments, then CallEnd. Calls never overlap. One that
-was cut has no CallEnd, its JSON stays unclosed, and the reply finishes as `length`.
+was cut, or whose JSON is broken, has no CallEnd. It is the last, and the reply ends as `length`.
 """
 
 from __future__ import annotations

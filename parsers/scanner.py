@@ -80,6 +80,7 @@ class Scanner(Parser):
         return super().in_free_text() and not self._pending.strip()
 
     def _enter(self, state: State | None) -> None:
+        state = None if self.left_a_call_open else state  # Nothing may follow such a call.
         self._state, self.channel = state, state.channel if state else None
 
     def _read(self, ids: Sequence[int]) -> None:

@@ -135,10 +135,11 @@ async def test_calls_that_were_not_allowed_leave_no_trace(gateway, request_):
 
 
 async def test_a_stop_string_ends_content_only(any_engine):
-    any_engine.says(answer("x = 4", "2+2=4"), cached=16)
+    any_engine.says(answer("x = 4", "2+2=4"))
     choice = await any_engine.choice(stop=["="])
     assert (choice["message"]["reasoning_content"], choice["message"]["content"]) == ("2+2=4", "x ")
     assert choice["finish_reason"] == "stop"
+    any_engine.worker.script.cached = 16  # One route tells it last, which races with the stop.
     usage = (await any_engine.whole(stop="="))["usage"]
     assert usage["completion_tokens"] == len(any_engine.ids("2+2=4⟨/think⟩⟨response⟩x ="))
     can_know = any_engine.worker.engine != "vllm-completions"

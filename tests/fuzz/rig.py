@@ -1,0 +1,68 @@
+"""Gateways in front of a scripted worker, on their own thread, for callers that cannot await."""
+
+import asyncio
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from aiohttp import web
+from anyio.from_thread import start_blocking_portal
+
+from tests.support import shared
+from tests.support.families import FAMILIES, write_family
+from tests.support.gateway import running_gateway
+from tests.support.images import write_seeing_k3
+from tests.support.worker import ScriptedWorker
+
+HANG_SECONDS = 120
+GENERATED = ("kimi-k3", *FAMILIES, "basic-thinking")
+REFERENCE = tuple(f"reference/{family}" for family in shared.FAMILIES)
+
+
+class Rig:
+    def __init__(self, portal, stack, folder, models):
+        self._portal, self._stack, self._folder = portal, stack, folder
+        self.models = models
+        self._gateways = {}
+        self.worker = ScriptedWorker()
+        # No gateway here has an --image-host, so none may ever ask for this.
+        self.image_fetches = 0
+        self.worker.more_routes = [web.get("/picture.png", self._picture)]
+        self.run(stack.enter_async_context(self.worker.running()))
+
+    def run(self, work):
+        return self._portal.call(asyncio.wait_for, work, HANG_SECONDS)
+
+    def gateway(self, name):
+        self.worker.requests.clear()
+        self.worker.headers.clear()
+        self.worker.aborted.clear()
+        if name not in self._gateways:
+            options = {"store": f"sqlite:///{self._folder}/{len(self._gateways)}.db"}
+            options["connect_seconds"] = HANG_SECONDS  # Fuzzers share a machine's cores.
+            if name == "basic-thinking":
+                options["reasoning_parser"] = "basic"
+            running = running_gateway(self._model_folder(name), self.worker, **options)
+            self._gateways[name] = self.run(self._stack.enter_async_context(running))
+        return self._gateways[name]
+
+    def _model_folder(self, name):
+        if name in REFERENCE:
+            return shared.SHARED / "models" / Path(name).name
+        if name == "kimi-k3":
+            return write_seeing_k3(self._folder / name)
+        return write_family(self._folder / name, name if name in FAMILIES else "unknown")
+
+    async def _picture(self, _):
+        self.image_fetches += 1
+        return web.Response(status=404)
+
+
+@contextmanager
+def running_rig(models=GENERATED):
+    with (
+        TemporaryDirectory() as folder,
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(AsyncExitStack()) as stack,
+    ):
+        yield Rig(portal, stack, Path(folder), models)

@@ -126,3 +126,10 @@ def test_the_ingress_exposes_only_the_api_and_the_rules_arrive_whole():
 def test_the_default_image_tag_is_the_projects_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert pod_of(render())["containers"][0]["image"] == f"xtml-gateway:{version}"
+
+
+def test_prometheus_can_be_given_a_key():
+    manifests = render(serviceMonitor={"enabled": True, "keySecret": "scraper"})
+    (monitor,) = of_kind(manifests, "ServiceMonitor")
+    (endpoint,) = monitor["spec"]["endpoints"]
+    assert endpoint["authorization"] == {"credentials": {"name": "scraper", "key": "key"}}

@@ -84,6 +84,7 @@ serviceMonitor:
   enabled: false
   interval: 15s
   labels: {}
+  keySecret: "" # A Secret whose `key` is an API key, for a Prometheus with a public address.
   tlsConfig: {} # How Prometheus verifies the certificate in tls.secretName.
 prometheusRule:
   rules: "" # --set-file prometheusRule.rules=deploy/monitoring/alerts.yaml

@@ -13,6 +13,10 @@ spec:
     - port: http
       path: /metrics
       interval: {{ .Values.serviceMonitor.interval }}
+      {{- with .Values.serviceMonitor.keySecret }}
+      authorization:
+        credentials: {name: {{ quote . }}, key: key}
+      {{- end }}
       {{- if .Values.tls.secretName }}
       scheme: https
       tlsConfig: {{ toJson .Values.serviceMonitor.tlsConfig }}

@@ -15,7 +15,7 @@ import jinja2
 from jinja2 import nodes
 
 from renderers.conversation import THINK_TAGS, ConversationError, Json
-from renderers.prompt import Block
+from renderers.prompt import Block, Recipe
 from renderers.sandbox import sandbox
 from renderers.tokenizer import Tokenizer
 from renderers.tool_sections import remember_tool_sections
@@ -26,6 +26,12 @@ _ID_DIGITS = 7
 _STAND_IN = re.compile(rf"{_SECRET}(\d{{{_ID_DIGITS}}})")
 # transformers' tags that mark an assistant's text for training.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})")
+_LONG_TEXT, _MOST_TEXTS = 512, 32
+
+
+def _block(parts: list[str]) -> Block:
+    """Tokenizers split at control tokens first, so each text between two encodes alone."""
+    return tuple(each for part in parts for each in (int(part[:_ID_DIGITS]), part[_ID_DIGITS:]))
 
 
 class ChatTemplate:
@@ -53,18 +59,24 @@ class ChatTemplate:
         return self._spelling.sub(self._stand_in, text)
 
     def render(self, variables: Json) -> str:
+        context = self._marked.new_context(variables | self._marked_tokens)
         try:
-            return self._marked.render(variables | self._marked_tokens)
+            return "".join(self._marked.root_render_func(context))
         except Exception as error:  # A template is a program, and may fail in any way.
             reason = self._spelled(str(error)).replace(_SECRET[1:], "")
             raise ConversationError(f"The model's chat template refused: {reason}") from None
+        finally:  # Macros and their context hold each other, and so the whole conversation.
+            context.vars.clear()
 
-    def blocks(self, rendered: str) -> Iterator[Block]:
-        """Tokenizers split at control tokens first, so each text between two encodes alone."""
+    def blocks(self, rendered: str) -> Iterator[Block | Recipe]:
+        """Short texts share a block with the next long one, which spares most look-ups."""
         first, *rest = rendered.split(_SECRET)
         yield (first,)
-        for part in rest:
-            yield int(part[:_ID_DIGITS]), part[_ID_DIGITS:]
+        start = 0
+        for end, part in enumerate(rest, 1):
+            if len(part) > _LONG_TEXT or end - start == _MOST_TEXTS or end == len(rest):
+                yield Recipe(_block, (rest[start:end],))
+                start = end
 
     def check(self, variables: Json) -> None:
         """Raise ValueError unless marking leaves this harmless conversation as it should be."""

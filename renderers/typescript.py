@@ -13,6 +13,7 @@ _NOTED = {
     "integer": ("maximum", "minimum"),
     "array": ("maxItems", "minItems"),
 }
+_DEEPEST_INDENT = 40  # Each line is indented by its depth, which can multiply a description.
 _IN_A_LIST = {"integer": "number", "object": "{}", "array": "Array<any>"}
 _PYTHON_TYPES: dict[str, Any] = {
     "string": str,
@@ -55,6 +56,8 @@ class _Function:
         return f"{text}type {self._function['name']} = (_: {signature}) => any;\n"
 
     def _type(self, schema: Any, indent: str) -> str:
+        if len(indent) > _DEEPEST_INDENT:
+            raise ValueError("the schema is nested too deep")
         if schema is False:
             return "null"
         if schema is True or schema == {}:

@@ -134,6 +134,8 @@ class _Reader:
             names = [part.tool_name or "" for part in content if part.type == "tool_reference"]
             content = [_BLANK if part.type == "tool_reference" else part for part in content]
         parts = _parts(content, f"{place}.content")
+        if block.is_error and not parts:  # Prompts have no such flag, and silence reads as success.
+            parts = ["The call failed."]
         self.history.result(block.tool_use_id, [*parts, loaded_note(names)] if names else parts)
         if names:
             self._load(names)

@@ -1,4 +1,5 @@
 import json
+import weakref
 
 import pytest
 
@@ -6,8 +7,9 @@ from gateway.errors import SetupError
 from gateway.model import Model
 from gateway.settings import ModelSettings
 from renderers.conversation import ConversationError
+from renderers.template import ChatTemplate
 from renderers.typescript import declarations
-from tests.support.families import shown, write_family
+from tests.support.families import marked, shown, write_family
 from tests.support.gateway import load_model
 from tests.support.replies import HI, job_for
 from tests.support.shared import SHARED, needs_shared
@@ -163,6 +165,35 @@ def test_kimis_declarations_are_typescript():
     ]
     for odd in ({"description": "only"}, {"$ref": "#/x"}, {"type": "string", "enum": [1]}):
         assert declarations([tool("f", {"properties": {"a": odd}})]) is None
+
+
+def test_a_schema_too_deep_to_indent_is_not_written_as_typescript():
+    schema, written = {"type": "string"}, []
+    for _ in range(30):
+        schema = {"type": "object", "properties": {"a": schema}}
+        written.append(declarations([tool("f", schema)]) is not None)
+    assert written == [True] * 20 + [False] * 10
+
+
+def test_a_conversation_is_freed_without_the_collector(tmp_path):
+    class Messages(list):
+        """A plain list takes no weak reference."""
+
+    source = "{% macro count() %}{{ messages | length }}{% endmacro %}{{ count() }}"
+    template = ChatTemplate(source, load_model(write_family(tmp_path, "unknown")).tokenizer, {})
+    messages = Messages("ab")
+    held = weakref.ref(messages)
+    assert template.render({"messages": messages}) == "2"
+    del messages
+    assert held() is None
+
+
+@pytest.mark.parametrize("lengths", [[0] * 70, [600, 0, 600], [3] * 31 + [600] + [3] * 32])
+def test_texts_are_encoded_alike_however_they_are_grouped(tmp_path, lengths):
+    model = load_model(write_family(tmp_path, "unknown", ROLES))
+    texts = [("Hello world " * 60)[:length] for length in lengths]
+    ids = job_for(model, {"messages": [says("user", text) for text in texts]}).prompt.ids()
+    assert ids == marked(model, "".join(f"⟦<|turn|>⟧user:{text}" for text in texts))
 
 
 @needs_shared

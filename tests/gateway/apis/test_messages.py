@@ -217,3 +217,11 @@ async def test_errors_are_in_anthropics_envelope(start):
     assert (await error(404, model="other"))["type"] == "not_found_error"
     assert (await error(404, f"{MESSAGES}/batches"))["type"] == "not_found_error"
     assert (await error(400))["message"].endswith("tokens > 50 maximum")
+
+
+@pytest.mark.parametrize(("content", "shown"), [(None, "The call failed."), ("No file", "No file")])
+async def test_a_failed_call_that_says_nothing_is_shown_to_have_failed(gateway, content, shown):
+    use = {"type": "tool_use", "id": "c", "name": "run", "input": {}}
+    failed = user(result(use, content) | {"is_error": True})
+    await message(gateway, messages=[HI, {"role": "assistant", "content": [use]}, failed])
+    assert f'index="1"⟩{shown}⟨/message⟩' in gateway.prompt

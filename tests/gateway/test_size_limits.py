@@ -129,3 +129,9 @@ def test_values_are_counted_whatever_the_strings_hold(value):
         patch.setattr(body, "MAX_VALUES", count - 1)
         with pytest.raises(GatewayError, match="JSON values"):
             body.decode(text, dict)
+
+
+async def test_results_cannot_multiply_a_long_name(gateway):
+    call = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f" * 100_000}}]}
+    error = await gateway.refusal(messages=[call, *[{"role": "tool", "tool_call_id": "a"}] * 320])
+    assert error["code"] == "context_length_exceeded" and "name" in error["message"]

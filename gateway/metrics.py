@@ -85,7 +85,7 @@ class Metrics(Collector):
             "xtml_prompt_cache_lookups", "Lookups of encoded text", labels=["model", "result"]
         )
         for kept in self._models:
-            name, encoder = kept.model.name, kept.model.encoder
+            name, cache = kept.model.name, kept.model.encoder.cache
             for worker in kept.pool.workers.values():
                 in_flight.add_metric([name, worker.url], worker.in_flight)
                 failures.add_metric([name, worker.url], worker.failures)
@@ -96,8 +96,8 @@ class Metrics(Collector):
             gaps.add_metric(
                 [name], list(zip(bounds, accumulate(kept.gaps), strict=True)), kept.gap_seconds
             )
-            lookups.add_metric([name, "hit"], encoder.hits)
-            lookups.add_metric([name, "miss"], encoder.misses)
+            lookups.add_metric([name, "hit"], cache.hits)
+            lookups.add_metric([name, "miss"], cache.misses)
         yield from (states, in_flight, failures, loops, gaps, lookups)
         yield from (read() for read in self._readings)
 

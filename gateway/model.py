@@ -17,10 +17,14 @@ from gateway.settings import ModelSettings
 from gateway.size_limits import check_size
 from parsers.grammar import Grammar
 from parsers.machine import OutputFormat
-from renderers.conversation import Channel, Conversation
+from renderers.conversation import Channel, Conversation, Message
+from renderers.memo import Memo
 from renderers.prompt import Prompt, PromptEncoder
 from renderers.raw import RawRenderer
 from renderers.tokenizer import Tokenizer
+
+_GRAMMARS_BYTES = 16 << 20
+_TREE_BYTES = 8  # What a grammar takes in memory, for each byte of its tag.
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -60,6 +64,9 @@ class Model:
         if settings.vendor_strict and not self.vendor:
             raise SetupError(f"--vendor-strict knows no vendor's rules for {self.family.name}.")
         self._settings = settings
+        self._tags: Memo[Tags | None] = Memo(
+            _GRAMMARS_BYTES, lambda tags: _TREE_BYTES * len(tags.whole) if tags else 0
+        )
         try:
             self.tokenizer = Tokenizer.from_folder(files.folder)
             # Models pad their vocabularies, and can sample the padding.
@@ -118,8 +125,21 @@ class Model:
         return replace(options, sampling=sampling, max_tokens=limit, thinking_budget=budget)
 
     def tags(self, conversation: Conversation, channel: Channel) -> Tags | None:
-        grammar = self.output.grammar(conversation, channel)
-        return Tags(grammar) if grammar else None
+        def build(wanted: Conversation) -> Tags | None:
+            grammar = self.output.grammar(wanted, channel)
+            return Tags(grammar) if grammar else None
+
+        tools = conversation.declared_tools()
+        has_schemas = conversation.response_format or any(tool.strict for tool in tools)
+        if not (has_schemas or conversation.forces_call):
+            return build(conversation)
+        # Schemas take long, and come again with each turn. Of the history, only a prefill counts.
+        bare = replace(
+            conversation,
+            messages=[Message("assistant", ["…"] if conversation.prefills_content else [])],
+            tools=[replace(tool, declaration={}) for tool in tools],
+        )
+        return self._tags.get((channel, bare), lambda: build(bare))
 
     def _with_default_effort(self, conversation: Conversation) -> Conversation:
         effort = self._settings.reasoning_effort

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import secrets
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from operator import itemgetter
 from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 from msgspec import msgpack
-from xxhash import xxh3_128_intdigest
 
 T = TypeVar("T")
 
-_ENTRY_BYTES = 400
-_SEED = secrets.randbits(64)
+_ENTRY_BYTES = 400  # The cache's own bookkeeping.
 
 
 class Memo(Generic[T]):
@@ -23,7 +20,9 @@ class Memo(Generic[T]):
 
     def __init__(self, room: int, size: Callable[[T], int]) -> None:
         """`room` is in bytes, and `size` gives roughly those that a result holds."""
-        self._results: LRUCache[int, T] = LRUCache(room, lambda made: size(made) + _ENTRY_BYTES)
+        self.hits = self.misses = 0
+        self._size = size
+        self._results: LRUCache[bytes, tuple[T, int]] = LRUCache(room, itemgetter(1))
         self._lock = threading.Lock()
 
     def get(self, source: object, make: Callable[[], T]) -> T:
@@ -33,13 +32,16 @@ class Memo(Generic[T]):
         a source that is not plain data.
         """
         try:
-            key = xxh3_128_intdigest(msgpack.encode(source), _SEED)
+            key = msgpack.encode(source)  # Whole, since a quick hash could be made to collide.
         except (TypeError, ValueError, OverflowError, RecursionError):
             return make()
         with self._lock:
             if key in self._results:
-                return self._results[key]
+                self.hits += 1
+                return self._results[key][0]
+            self.misses += 1
         made = make()
-        with self._lock, suppress(ValueError):  # It is larger than the whole room.
-            self._results[key] = made
+        if (cost := _ENTRY_BYTES + len(key) + self._size(made)) <= self._results.maxsize:
+            with self._lock:
+                self._results[key] = made, cost
         return made

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import marshal
 import re
-import threading
 from collections.abc import Callable, Iterable, Sequence
-from operator import itemgetter
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import msgspec
-from cachetools import LRUCache
 from msgspec.structs import replace
 
 from renderers.conversation import Channel, Conversation, Image
+from renderers.memo import Memo
 from renderers.tokenizer import Tokenizer
 
 Block = tuple[int | bytes | str, ...]
@@ -22,14 +20,9 @@ Block = tuple[int | bytes | str, ...]
 It holds ids, runs of ids from `PromptEncoder.encode`, and texts that are each encoded alone.
 """
 
-_ENTRY_BYTES = 400  # The cache's own bookkeeping, for each entry.
-
 
 class Recipe(msgspec.Struct, gc=False):
-    """A block that is built only if the cache lacks it. It may depend on nothing but `arguments`.
-
-    Those must be plain values: JSON's types, bytes and tuples.
-    """
+    """A block that is built only if the cache lacks it. It may depend on nothing but `arguments`."""
 
     build: Callable[..., Block]
     arguments: tuple[object, ...]
@@ -88,26 +81,25 @@ class PromptEncoder:
 
     def __init__(self, tokenizer: Tokenizer, cache_bytes: int = 32 << 20) -> None:
         self.tokenizer = tokenizer
-        self._cache: LRUCache[bytes, tuple[Encoded, int]] = LRUCache(cache_bytes, itemgetter(1))
-        self._lock = threading.Lock()
-        self.hits = self.misses = 0
+        self.cache: Memo[Encoded] = Memo(cache_bytes, lambda encoded: len(encoded.run))
 
     def prompt(
         self, blocks: Iterable[Block | Recipe], channel: Channel, images: Sequence[Image] = ()
     ) -> Prompt:
         runs, length = [], 0
         for block in blocks:
-            run, count = self._cached(block)
+            source = (block.build.__name__, block.arguments) if type(block) is Recipe else block
+            run, count = self.cache.get(source, partial(self.encode, block))
             if count:
                 runs.append(run)
                 length += count
         last = runs.pop()[:-1] if runs else b""
         return Prompt(b"".join([b"[", *runs, last, b"]"]), length, channel, images)
 
-    def encode(self, block: Block) -> Encoded:
+    def encode(self, block: Block | Recipe) -> Encoded:
         """Without the cache."""
         run, length = bytearray(), 0
-        for segment in block:
+        for segment in block.build(*block.arguments) if isinstance(block, Recipe) else block:
             if isinstance(segment, bytes):
                 run += segment
                 length += segment.count(b",")
@@ -120,18 +112,3 @@ class PromptEncoder:
                     run += b","
                     length += len(ids)
         return Encoded(bytes(run), length)
-
-    def _cached(self, block: Block | Recipe) -> Encoded:
-        source = [block.build.__name__, block.arguments] if isinstance(block, Recipe) else block
-        # Unlike ==, this tells 1 from 1.0 and true. Later versions depend on objects' identity.
-        key = marshal.dumps(source, 2)
-        with self._lock:
-            if key in self._cache:
-                self.hits += 1
-                return self._cache[key][0]
-            self.misses += 1
-        encoded = self.encode(block.build(*block.arguments) if isinstance(block, Recipe) else block)
-        if (cost := _ENTRY_BYTES + len(key) + len(encoded.run)) <= self._cache.maxsize:
-            with self._lock:
-                self._cache[key] = encoded, cost
-        return encoded

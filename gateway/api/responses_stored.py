@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
-from cachetools import LRUCache, cached
+from cachetools import TTLCache
 from msgspec.structs import replace
-from xxhash import xxh3_128_intdigest
 
 from gateway.api.body import is_heavy, prepare
 from gateway.api.responses_reply import ID_DIGITS, ID_PREFIXES
@@ -22,7 +22,7 @@ from gateway.store.responses import ResponseStore, Stored
 from renderers.conversation import Json
 
 MAX_REFERRED = 4096  # Responses that one request's item references may reach into.
-_DECODED_BYTES = 64 << 20
+_THREADS_BYTES, _THREAD_SECONDS = 32 << 20, 600
 _ITEM_ID = re.compile(rf"[a-z]+_([0-9a-f]{{{ID_DIGITS}}})[0-9a-f]+")
 _GONE = "It may have expired, been deleted, or been made with store: false or another key."
 NO_STORE = "This gateway stores no responses (--store none)."
@@ -36,14 +36,61 @@ def not_found(name: str, store: ResponseStore | None) -> GatewayError:
     return GatewayError(404, f"The response {name!r} was not found. {_why(store)}")
 
 
-def _why(store: ResponseStore | None) -> str:
+def _why(store: object) -> str:
     return _GONE if store else NO_STORE
 
 
-async def load_previous(store: ResponseStore | None, owner: str, name: str) -> Stored:
-    if store and (stored := await store.load(owner, name, with_history=True)):
-        return stored
-    message = f"Previous response with id {name!r} not found. {_why(store)}"
+class Previous(NamedTuple):
+    """A response to go on from. `history` is None if it must be read from `stored`."""
+
+    stored: Stored
+    history: Items | None
+
+    @property
+    def size(self) -> int:
+        segments = self.history.size if self.history else sum(map(len, self.stored.segments))
+        return segments + len(self.stored.record)
+
+    def items(self, owner: str) -> Items:
+        """What its id stands for."""
+        history = self.history or marked(owner, [*history_of(self.stored)])
+        return history.extended(owner, [*output_of(self.stored)])
+
+
+class Threads:
+    """The decoded history of each conversation that goes on by id. Use it on the event loop only.
+
+    The store is still asked for each response, so one that is gone is not served from here.
+    """
+
+    def __init__(self, store: ResponseStore) -> None:
+        self._store = store
+        self._histories: TTLCache[tuple[str, str], Items] = TTLCache(
+            _THREADS_BYTES, _THREAD_SECONDS, getsizeof=_memory_of
+        )
+
+    async def load(self, owner: str, name: str) -> Previous | None:
+        history = self.forget(owner, name)  # A conversation moves on.
+        stored = await self._store.load(owner, name, with_history=history is None)
+        return stored and Previous(stored, history)
+
+    async def save(self, owner: str, name: str, record: bytes, history: Items) -> None:
+        await self._store.save(owner, name, record, history)
+        with suppress(ValueError):  # It is larger than the whole room.
+            self._histories[owner, name] = history
+
+    def forget(self, owner: str, name: str) -> Items | None:
+        return self._histories.pop((owner, name), None)
+
+
+def _memory_of(history: Items) -> int:
+    return 2 * history.size + 500 * len(history.values)
+
+
+async def load_previous(threads: Threads | None, owner: str, name: str) -> Previous:
+    if threads and (previous := await threads.load(owner, name)):
+        return previous
+    message = f"Previous response with id {name!r} not found. {_why(threads)}"
     raise GatewayError(
         400, message, code="previous_response_not_found", param="previous_response_id"
     )
@@ -51,8 +98,8 @@ async def load_previous(store: ResponseStore | None, owner: str, name: str) -> S
 
 async def load_referred(
     store: ResponseStore | None, owner: str, references: Sequence[str], limit_mb: int
-) -> dict[str | None, Item]:
-    """The items that are stored, by id. Only one response is held at a time."""
+) -> tuple[dict[str | None, Item], int]:
+    """The items that are stored, by id, and their size. Only one response is held at a time."""
     tokens = {found[1] for item_id in references if (found := _ITEM_ID.fullmatch(item_id))}
     if len(tokens) > MAX_REFERRED:
         message = f"input refers to items of over {MAX_REFERRED} responses. Send the items."
@@ -69,7 +116,7 @@ async def load_referred(
         if store and (stored := await store.load(owner, f"resp_{token}", with_history=False)):
             size += await prepare(partial(keep, stored), is_heavy(stored.record))
             _check_size(size, limit_mb)
-    return known
+    return known, size
 
 
 def _check_size(size: int, limit_mb: int) -> None:
@@ -80,24 +127,6 @@ def _check_size(size: int, limit_mb: int) -> None:
 
 def history_of(stored: Stored) -> list[Item]:
     return msgspec.json.decode(stored.history(), type=list[Item])
-
-
-def earlier_items(owner: str, stored: Stored) -> list[Item]:
-    """What a response's id stands for. Requests share these items, so they must not be changed."""
-    history = [item for segment in stored.segments for item in _decoded(owner, segment)[0]]
-    return history + output_of(stored)
-
-
-# Each turn reads the same segments again, and the prompt cache knows these very strings.
-@cached(
-    LRUCache(_DECODED_BYTES, lambda entry: entry[1]),
-    key=lambda owner, segment: (owner, xxh3_128_intdigest(segment)),
-    lock=threading.Lock(),
-)
-def _decoded(owner: str, segment: bytes) -> tuple[list[Item], int]:
-    """The items, and roughly the memory that they take."""
-    items = msgspec.json.decode(b"[%b]" % segment, type=list[Item])
-    return items, 2 * len(segment) + 500 * len(items)
 
 
 def output_of(stored: Stored) -> list[Item]:
@@ -116,9 +145,10 @@ def resolved(items: Sequence[Item], known: dict[str | None, Item]) -> list[Item]
     return items
 
 
-def to_store(owner: str, items: Sequence[Item], limit_mb: int) -> Items:
+def to_store(owner: str, earlier: Items | None, items: Sequence[Item], limit_mb: int) -> Items:
     """No history grows past the limit, which bounds all that is ever read back."""
-    history = marked(owner, [item for item in items if item.type not in HOSTED_ITEMS])
+    kept: list[object] = [item for item in items if item.type not in HOSTED_ITEMS]
+    history = earlier.extended(owner, kept) if earlier else marked(owner, kept)
     _check_size(history.size, limit_mb)
     return history
 

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from gateway.admission import Admission
 from gateway.api.blocks import Transcript
-from gateway.api.body import is_heavy, prepare, read_body
+from gateway.api.body import INLINE_BYTES, prepare, read_body
 from gateway.api.delivery import Encoder, StreamedReply, WholeReply
 from gateway.api.free_form import as_given
 from gateway.api.guard import owner_of
@@ -31,17 +31,18 @@ from gateway.store.turns import AsGiven, TurnMemory, restored
 from parsers.events import Event
 from renderers.conversation import Conversation
 
+QUICK_TO_DECODE = 1 << 20  # Bytes that take a millisecond, most of it holding the interpreter.
 # Those of Codex, Claude Code and OpenCode.
 _CONVERSATION_HEADERS = ("session-id", "x-claude-code-session-id", "x-session-affinity")
 
 
 class Incoming(Struct):
-    """A request before it is decoded. A `heavy` one is prepared off the event loop."""
+    """A request before it is decoded. `size` grows with any stored items that it stands for."""
 
     body: bytes
     owner: str
     user_agent: str
-    heavy: bool
+    size: int
     max_body_mb: int
 
 
@@ -64,7 +65,7 @@ Decoder = Callable[[Incoming], Awaitable[Asked]]
 
 def plain_decoder(read: Callable[[Incoming], Asked]) -> Decoder:
     """For an API whose requests hold all that they need."""
-    return lambda incoming: prepare(partial(read, incoming), incoming.heavy)
+    return lambda incoming: prepare(partial(read, incoming), incoming.size > QUICK_TO_DECODE)
 
 
 class Service:
@@ -124,7 +125,7 @@ class Service:
         limit = self._settings.max_body_mb
         body = await read_body(http, limit)
         owner = owner_of(http)
-        incoming = Incoming(body, owner, http.headers.get("user-agent", ""), is_heavy(body), limit)
+        incoming = Incoming(body, owner, http.headers.get("user-agent", ""), len(body), limit)
         asked = await decoder(incoming)
         served = self._catalog.find(asked.model)
         record_of(http.scope).model = served.model.name
@@ -143,7 +144,7 @@ class Service:
 
         # Remembered reasoning, and a schema's grammar, can be far larger than the request.
         may_grow = bool(turns or sent.response_format or sent.declared_tools())
-        return asked, served, await prepare(job, incoming.heavy or may_grow)
+        return asked, served, await prepare(job, incoming.size > INLINE_BYTES or may_grow)
 
 
 async def _remembering(

@@ -9,8 +9,10 @@ from contextlib import suppress
 from functools import cache
 
 import httpx
+from msgspec import Raw, json
 
 from gateway.engines.wire import Wire, WireError
+from renderers.conversation import Json
 
 IDLE_SECONDS = 3  # The engines close an idle connection after 5.
 _default_tls = cache(ssl.create_default_context)  # Making one reads every system certificate.
@@ -56,16 +58,17 @@ class Connection:
         )
         self._notices: set[asyncio.Task[None]] = set()
 
-    async def post(self, path: str, body: bytes, headers: Mapping[str, str]) -> Wire:
+    async def post(self, path: str, body: Json, headers: Mapping[str, str]) -> Wire:
         """The wire, once its response has a status. Give it back to `release`."""
+        pieces = _pieces(body)
         head = (
             f"POST {self._prefix}{path} HTTP/1.1\r\n{self._headers}{_lines(headers)}"
-            f"content-length: {len(body)}\r\n\r\n"
+            f"content-length: {sum(map(len, pieces))}\r\n\r\n"
         )
         pooled = self._pooled()
         wire = pooled or await self._connect()
         try:
-            await wire.request((head.encode(), body))
+            await wire.request([head.encode(), *pieces])
         except BaseException as error:
             wire.close()
             if pooled and isinstance(error, WireError):
@@ -117,6 +120,16 @@ class Connection:
         for wire in list(self._idle):
             self._drop(wire)
         await self.control.aclose()
+
+
+def _pieces(body: Json) -> list[bytes | memoryview]:
+    """As JSON. A prompt may take megabytes, so it is not copied for each of a request's choices."""
+    ready = {name: value for name, value in body.items() if type(value) is Raw}
+    rest = json.encode({name: value for name, value in body.items() if name not in ready})
+    pieces: list[bytes | memoryview] = [rest[:-1]]
+    for name, value in ready.items():
+        pieces += b',"%b":' % name.encode(), memoryview(value)
+    return [*pieces, b"}"]
 
 
 def _lines(headers: Mapping[str, str]) -> str:

@@ -238,7 +238,7 @@ class TokenStream:
     async def _post(self) -> Wire:
         engine = self._engine
         request_id = secrets.token_hex(16)  # New and of one length: SGLang aborts by prefix.
-        body = msgspec.json.encode(engine.request(self.attempt, request_id))
+        body = engine.request(self.attempt, request_id)
         self._running = request_id
         wire = await engine.connection.post(engine.path, body, engine.headers(self.attempt))
         if wire.status == 200:

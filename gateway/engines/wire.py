@@ -39,7 +39,7 @@ class Wire(asyncio.Protocol):
     def is_reusable(self) -> bool:
         return self.at_end and self._keep_alive and not self._broken
 
-    async def request(self, message: Sequence[bytes]) -> None:
+    async def request(self, message: Sequence[bytes | memoryview]) -> None:
         """Returns once the response has a status."""
         self.status, self._complete = 0, False
         if not self._broken:

@@ -25,6 +25,14 @@ class Items(NamedTuple):
     marks: list[str]
     size: int  # As JSON.
 
+    def extended(self, owner: str, values: list[object]) -> Items:
+        marks, size = self.marks[:], self.size
+        mark = self.tip or owner
+        for data in map(encode, values):
+            marks.append(mark := sha256(b"%b:%b" % (mark.encode(), data)).hexdigest()[:32])
+            size += len(data)
+        return Items(self.values + values, marks, size)
+
     @property
     def tip(self) -> str:
         return self.marks[-1] if self.marks else ""
@@ -57,26 +65,21 @@ _lock = threading.Lock()
 
 def marked(owner: str, values: list[object]) -> Items:
     """Hashes only what a conversation has added since its last turn. It is safe on any thread."""
-    marks: list[str] = []
-    added, size, image = [], 0, _image(values)
+    start, image = Items([], [], 0), _image(values)
     for end in range(len(values), 0, -1):
-        data = encode(values[end - 1])
+        key = owner, end, hash(encode(values[end - 1]))
         with _lock:  # A conversation moves on, so its old entry is of no more use.
-            found = _recent.pop((owner, end, hash(data)), None)
+            found = _recent.pop(key, None)
         if found and found.fingerprint == xxh3_128_intdigest(image[: found.length], _SEED):
-            marks, size = found.marks[:], found.size
+            start = Items(values[:end], found.marks, found.size)
             break
-        added.append(data)
-    mark = marks[-1] if marks else owner
-    for data in reversed(added):
-        marks.append(mark := sha256(b"%b:%b" % (mark.encode(), data)).hexdigest()[:32])
-        size += len(data)
+    items = start.extended(owner, values[len(start.values) :])
     if 0 < len(values) < CACHE_MARKS // 2:
         key = owner, len(values), hash(encode(values[-1]))
-        known = _Known(len(image), xxh3_128_intdigest(image, _SEED), marks, size)
+        known = _Known(len(image), xxh3_128_intdigest(image, _SEED), items.marks, items.size)
         with _lock:
             _recent[key] = known
-    return Items(values, marks, size)
+    return items
 
 
 def _image(values: list[object]) -> memoryview:

@@ -50,7 +50,7 @@ async def connect():
 
 
 async def exchange(connection, headers=None):
-    wire, body = await connection.post("/go", b"{}", headers or {}), bytearray()
+    wire, body = await connection.post("/go", {}, headers or {}), bytearray()
     try:
         await wire.read(body.extend)
     finally:
@@ -111,7 +111,7 @@ async def test_what_is_not_http_is_an_error(connect, answer):
 async def test_a_body_that_nobody_reads_waits_at_the_worker(connect):
     size = 32 << 20
     raw, connection = await connect(OK + b"content-length: %d\r\n\r\n" % size + bytes(size))
-    wire, body = await connection.post("/go", b"{}", {}), bytearray()
+    wire, body = await connection.post("/go", {}, {}), bytearray()
     await asyncio.sleep(0.2)
     assert raw.writers[0].transport.get_write_buffer_size() > size // 4
     await wire.read(body.extend)

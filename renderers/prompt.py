@@ -22,7 +22,7 @@ It holds ids, runs of ids from `PromptEncoder.encode`, and texts that are each e
 
 
 class Recipe(msgspec.Struct, gc=False):
-    """A block that is built only if the cache lacks it. It may depend on nothing but `arguments`."""
+    """A block that is built only if the cache lacks it. It depends on `arguments` alone."""
 
     build: Callable[..., Block]
     arguments: tuple[object, ...]

@@ -14,7 +14,6 @@ jobs:
     timeout-minutes: 45
     container:
       image: python:3.11-bookworm # .ci/run installs Debian's packages.
-      options: --init # Tests wait for orphaned processes to be gone.
     steps:
       - uses: actions/checkout@v5
       - uses: mamba-org/setup-micromamba@v3

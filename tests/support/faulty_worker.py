@@ -7,6 +7,7 @@ import struct
 
 from aiohttp import web
 
+from tests.support.gateway import until
 from tests.support.worker import ScriptedWorker
 
 
@@ -25,6 +26,14 @@ class Wire:
             await self.response.write(piece)
             for _ in range(3):
                 await asyncio.sleep(0)
+
+    async def send_raw(self, *pieces):
+        """In place of the whole HTTP response."""
+        transport = self._request.transport
+        for piece in pieces:
+            transport.write(piece)
+            await asyncio.sleep(0.001)
+            await until(lambda: not transport.get_write_buffer_size())
 
     def close(self):
         self._request.transport.close()

@@ -26,7 +26,7 @@ class Case:
     gathers: bool = False  # No reply ends until all have begun.
     watched: bool = False  # Live streams run beside it, and their longest gap is noted.
     unit: str = "request"  # Or "token", of output.
-    rounds: int = 9
+    rounds: int = 10
 
 
 class Group(NamedTuple):
@@ -42,7 +42,7 @@ def _sizes(base, label, sizes, fields):
 
 
 def _rounds(tokens):
-    return 3 if tokens >= 500_000 else 9
+    return 3 if tokens >= 500_000 else 10
 
 
 def _prompts(base, label):
@@ -129,9 +129,11 @@ GROUPS = {
     ),
     "gaps": Group(
         [
-            replace(HUGE, name="one message"),
-            replace(HUGE, name="one message in Chinese", language="chinese"),
-            replace(HUGE, name="20,000 messages", turns=10_000, prompt=300_000),
+            replace(HUGE, name="one message, cold then warm"),
+            replace(HUGE, name="20,000 messages, cold then warm", turns=10_000, prompt=300_000),
+            replace(
+                HUGE, name="three at once, in Chinese", language="chinese", warm=False, clients=3
+            ),
         ]
     ),
     "open": Group([OPEN], alone=True),

@@ -3,9 +3,13 @@
 from collections import defaultdict
 from itertools import pairwise, permutations
 
+from benchmarks.apis import APIS
 from benchmarks.cases import OPEN, PACED
 
-LEAST_MB = 4  # Allocators take memory in steps, so less than this is counted as this.
+# An idle process holds about this much that is free, and a request fills it unseen.
+SLACK_MB = 4
+# These send one item where the others send them all, so they set no standard for the others.
+_LESS_WORK = {api.name for api in APIS if api.by_id}
 
 
 def grouped(rows, *keys):
@@ -29,17 +33,22 @@ def _spreads(rows, kept, varied, vocabularies):
         longer = tokens[0] / tokens[1] if smaller and dear["unit"] == "request" else 1
         return dear["cpu_us"] / cheap["cpu_us"] / max(longer, 1)
 
-    alone = [row for row in rows if "cold_gap_ms" not in row]  # The rest count live streams too.
+    alone = [row for row in rows if "gap_ms" not in row]  # The rest count live streams too.
     for same in grouped(alone, "group", "case", kept).values():
-        if len(same) > 1:
-            dear, cheap = max(permutations(same, 2), key=lambda pair: ratio(*pair))
+        pairs = [
+            (dear, cheap)
+            for dear, cheap in permutations(same, 2)
+            if cheap[varied] not in _LESS_WORK
+        ]
+        if pairs:
+            dear, cheap = max(pairs, key=lambda pair: ratio(*pair))
             yield ratio(dear, cheap), f"{_where(dear)} against {cheap[varied]}"
 
 
-def _growths(rows, figure, least=0):
+def _growths(rows, figure, unseen=0):
     for sizes in grouped(rows, "group", "model", "api").values():
         for small, large in pairwise(sizes):
-            yield large[figure] / max(small[figure], least), _where(large)
+            yield (large[figure] + unseen) / (max(small[figure], 0) + unseen), _where(large)
 
 
 def findings(rows, start_up, groups):
@@ -50,13 +59,8 @@ def findings(rows, start_up, groups):
         "api_ratio": _spreads(rows, "model", "api", vocabularies),
         "family_ratio": _spreads(rows, "api", "model", vocabularies),
         "tenfold_cpu": _growths(growing, "cpu_us"),
-        "tenfold_memory": _growths(growing, "added_mb", LEAST_MB),
-        "gap_ms": (
-            (row[f"{state}_gap_ms"], f"{_where(row)}, {state}")
-            for row in rows
-            for state in ("cold", "warm")
-            if "cold_gap_ms" in row
-        ),
+        "tenfold_memory": _growths(growing, "added_mb", SLACK_MB),
+        "gap_ms": ((row["gap_ms"], _where(row)) for row in rows if "gap_ms" in row),
         "streams_a_core": (
             (1e6 / row["cpu_us"] / PACED.rate, _where(row))
             for row in rows

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import PIL.Image
 
 # About what Kimi's vocabulary makes of each. Every model is sent the same text.
-CHARACTERS_A_TOKEN = {"english": 4.4, "code": 4.4, "chinese": 0.8}
+CHARACTERS_A_TOKEN = {"english": 4.6, "code": 4.4, "chinese": 1.0}
 
 
 def _english():

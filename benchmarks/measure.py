@@ -4,6 +4,7 @@ import asyncio
 import gc
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from itertools import product
 from statistics import median
 
 from benchmarks.apis import APIS, CHAT
@@ -66,6 +67,13 @@ async def measure(name, group, models, seed):
     return rows
 
 
+def _turns(case):
+    """Rounds' numbers, a few at a time: after another process, the processor's caches are cold."""
+    numbers = range(-case.warm, case.rounds)
+    size = 1 if case.rate else 5
+    return [numbers[at : at + size] for at in range(0, len(numbers), size)]
+
+
 async def _case(case, targets, worker, idle, seed):
     clients = {
         (gateway, model, api): Client(gateway, worker, model, api, case, seed)
@@ -75,17 +83,17 @@ async def _case(case, targets, worker, idle, seed):
     rounds, added = {target: [] for target in clients}, {}
     for gateway in idle:
         gateway.forget_peak()
-    for _ in range(case.rounds + case.warm):
+    for numbers in _turns(case):
         gc.collect(0)  # Here, and not in the middle of a measure.
-        for target, client in clients.items():
+        for (target, client), number in product(clients.items(), numbers):
+            gateway, model, api = target
             try:
                 rounds[target].append(await client.round())
             except AssertionError as error:
-                error.add_note(f"In {case.name}, on {target[1].name}, {target[2].name}")
+                error.add_note(f"In {case.name}, on {model.name}, {api.name}")
                 raise
-            # Later rounds add what the caches keep of earlier ones.
-            if len(rounds[target]) <= 1 + case.warm:
-                added[target] = target[0].memory_mb("VmHWM") - idle[target[0]]
+            if number == 0:  # Later rounds add what the caches keep of earlier ones.
+                added[target] = gateway.memory_mb("VmHWM") - idle[gateway]
     return [
         {"case": case.name, "model": model.name, "api": api.name}
         | _figures(case, rounds[gateway, model, api])
@@ -95,7 +103,7 @@ async def _case(case, targets, worker, idle, seed):
 
 
 def _figures(case, rounds):
-    gaps = [1000 * each.gap_seconds for each in rounds if case.watched]
+    gap = {"gap_ms": 1000 * max(each.gap_seconds for each in rounds)} if case.watched else {}
     rounds = rounds[case.warm :]  # The first was cold, and only its gap counts.
     units = [case.clients * (each.output_tokens if case.unit == "token" else 1) for each in rounds]
     return {
@@ -104,4 +112,4 @@ def _figures(case, rounds):
         "wall_ms": median(1000 * each.wall_seconds for each in rounds),
         "prompt_tokens": round(median(each.prompt_tokens for each in rounds)),
         "output_tokens": round(median(each.output_tokens for each in rounds)),
-    } | ({"cold_gap_ms": gaps[0], "warm_gap_ms": max(gaps[1:])} if gaps else {})
+    } | gap

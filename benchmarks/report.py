@@ -40,7 +40,7 @@ def start_up_table(rows):
 def group_table(rows):
     """Each ratio is to the first row of its case."""
     head = [rows[0]["group"], "Model", "API", "Prompt tokens", "CPU µs", "Ratio", "Wall ms"]
-    more = {"added_mb": "Added MB", "cold_gap_ms": "Cold gap ms", "warm_gap_ms": "Warm gap ms"}
+    more = {"added_mb": "Added MB", "gap_ms": "Longest gap ms"}
     more = {key: words for key, words in more.items() if key in rows[0]}
     lines = [
         [

@@ -22,7 +22,7 @@ class JsonArguments:
         """What can be sent now."""
         opening = ""
         if not self._sent:
-            if not (text := text.lstrip(JSON_SPACE)):
+            if not (text := text.lstrip()):
                 return ""
             self.is_text = text[0] != "{"
             opening = '{"arguments":"' if self.is_text else ""

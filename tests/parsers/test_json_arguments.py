@@ -48,6 +48,13 @@ def test_arguments_that_are_no_object_are_put_in_one(small, family, arguments):
     assert [made for _, made in calls] == [{"first": 1}, {"arguments": text}, {"third": 3}]
 
 
+@pytest.mark.parametrize("space", ["\n", "\xa0", "\t\u2028"])
+def test_any_space_before_the_arguments_is_dropped_however_it_is_batched(small, space):
+    model = small("unknown")
+    job = job_for(model, {"tools": [tool()], "tool_choice": {"function": {"name": "run"}}})
+    assert said(job, marked(model, space + '{"a": 1}∎'))[2] == [("run", {"a": 1})]
+
+
 async def test_no_api_reports_a_call_with_broken_json_as_done(start, family_folders):
     gateway = await start(folder=family_folders["kimi-k2"], store="none")
     gateway.worker.script = Script(three_calls(gateway.model, BROKEN[0]))

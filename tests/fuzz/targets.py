@@ -1,6 +1,7 @@
 """Each target takes a rig and a source of choices, and raises if a property fails."""
 
 import sys
+from fnmatch import fnmatch
 from functools import partial
 
 from tests.fuzz.openapi import PATHS
@@ -15,6 +16,6 @@ TARGETS = {
 }
 
 if __name__ == "__main__":
-    names, wanted = [*TARGETS, *PATHS], tuple(sys.argv[1:]) or ""
-    chosen = [name for name in names if name.startswith(wanted)]
-    print("\n".join(chosen) or sys.exit(f"No target begins so. There are: {', '.join(names)}."))
+    names, wanted = [*TARGETS, *PATHS], sys.argv[1:] or ["*"]
+    chosen = [name for name in names if any(fnmatch(name, each) for each in wanted)]
+    print("\n".join(chosen) or sys.exit(f"No target has that name. There are: {', '.join(names)}."))

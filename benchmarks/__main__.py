@@ -20,12 +20,16 @@ from benchmarks.cases import GROUPS
 from benchmarks.findings import findings
 from benchmarks.measure import measure, start_up
 from gateway.errors import SetupError
+from gateway.families import UNKNOWN
 from gateway.model import Model
 from gateway.settings import ModelSettings
 
 
 async def run(sources, groups, seed):
     models = {source: Model(ModelSettings(model=source)) for source in sources}
+    for source, model in models.items():
+        if model.family is UNKNOWN:
+            raise SetupError(f"{source} is of no known family, so no reply can be scripted for it.")
     started, rows = await start_up(models), []
     print(report.start_up_table(started), flush=True)
     for name, group in groups.items():
@@ -57,7 +61,8 @@ def main():
     except SetupError as error:
         parser.error(str(error))
     given.json.write_text(json.dumps(figures, indent=1))
-    report.plot(figures["rows"], given.plot)
+    if report.PANELS.keys() & given.groups:
+        report.plot(figures["rows"], given.plot)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def _chat_answer(data, streamed):
     ]
     scored = len(choice["logprobs"]["content"]) if choice["logprobs"] else 0
     counts = usage["prompt_tokens"], usage["completion_tokens"], scored
-    return Answer(message["reasoning_content"], message["content"], calls, *counts)
+    return Answer(message["reasoning_content"] or "", message["content"], calls, *counts)
 
 
 def _messages_request(talk, case):

@@ -52,6 +52,8 @@ class Client:
         case, api = self._case, self._api
         talks = [self._next_talk() for _ in range(case.clients)]
         turn = self._draw.reply(case.reply, case.argument)
+        if not (self._model.family.think or self._model.family.whole):
+            turn = turn._replace(reasoning="")
         ids = ids_of(self._model, turn)
         with self._worker.playing(ids, case) as play:
             bodies = [api.body(talk, case, play.limit, self._answer) for talk in talks]
@@ -62,6 +64,8 @@ class Client:
                 wall = time.monotonic() - began
             cpu = await self._gateway.cpu_seconds() - before
         sent = {bytes(prompt).count(b",") + 1 for prompt in play.prompts}
+        if case.warm and self._answer:
+            assert min(sent) > self._answer.prompt_tokens, "The earlier turns were left out."
         for reply in replies:
             answer = self._answer = api.answer(reply, case.stream)
             assert answer.turn()._replace(call_id="") == turn, f"{answer} is not {turn}"

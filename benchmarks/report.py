@@ -15,7 +15,7 @@ _FINDINGS = {
     "gap_ms": ("Gap on live streams, ms", 100),
     "kb_a_stream": ("Memory for each open stream, kB", None),
 }
-_PANELS = {
+PANELS = {
     "prompt-cold": "A new prompt",
     "prompt-warm": "Its next turn",
     "messages-warm": "The next turn of many messages",
@@ -71,9 +71,9 @@ def findings_table(found):
 def plot(rows, path):
     """CPU against the prompt's length: families on Chat in solid lines, other APIs dashed."""
     figure = Figure((9, 3.4), layout="constrained")
-    panels = figure.subplots(1, len(_PANELS), sharey=True)
+    panels = figure.subplots(1, len(PANELS), sharey=True)
     colours, lines = {}, {}
-    for axes, (group, title) in zip(panels, _PANELS.items(), strict=True):
+    for axes, (group, title) in zip(panels, PANELS.items(), strict=True):
         series = grouped([row for row in rows if row["group"] == group], "model", "api")
         for (model, api), sizes in series.items():
             label = f"{model}, {api}"

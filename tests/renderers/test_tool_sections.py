@@ -11,6 +11,16 @@ TEMPLATES = [
     LOOP,
     f"{{% if tools %}}a{{% if mark %}}{LOOP}{{% else %}}b{LOOP}{{% endif %}}{{% endif %}}",
     f"{{% macro show(tools) %}}{LOOP}{{% endmacro %}}{{{{ show(tools) }}}}{{{{ show(messages) }}}}",
+    "{% if tools %}{{ mark }}{{ tools[0] | tojson }}{% endif %}",
+    "{% macro one(t) %}{{ t | tojson }}{{ mark }}{% endmacro %}"
+    "{% macro all(l) %}{{ one(l[0]) ~ all(l[1:]) if l }}{% endmacro %}{{ all(tools) }}",
+    "{% macro m() %}{{ mark }}{% endmacro %}"
+    "{% for mark in [1] %}{% for tool in tools %}{{ m() }}{% endfor %}{% endfor %}",
+    "{% macro m() %}{% endmacro %}{% set m = mark %}{{ m }}{{ tools }}",
+    "{% macro show(namespace, tools) %}{{ namespace }}{% endmacro %}{{ show(mark, 1) }}",
+    "{% macro m(a=mark) %}{{ a }}{% endmacro %}{{ m() }}{{ tools }}",
+    "{% set n = namespace(a=0) %}{% macro m(l) %}{% set n.a = 1 %}{% endmacro %}"
+    "{{ m(tools) }}{% if true %}{{ n.a }}{% endif %}",
     f"{{% for mark in messages %}}{LOOP}{{{{ loop.last }}}}{{% endfor %}}",
     "{% macro show(tools) %}{{ varargs }}{{ kwargs }}{% endmacro %}{{ show(1, tools, a=mark) }}",
     "{% macro show(tools) %}{{ caller() }}{% endmacro %}{% call show(1) %}{{ mark }}{% endcall %}",
@@ -39,7 +49,7 @@ def test_what_was_rendered_before_never_changes_the_text(source, tokenizer):
             assert template.render(variables) == plain.render(variables)
 
 
-@pytest.mark.parametrize("source", TEMPLATES[:3])
+@pytest.mark.parametrize("source", TEMPLATES[:5])
 def test_the_same_tools_are_written_once(source, tokenizer, monkeypatch):
     written = []
     monkeypatch.setitem(sandbox.filters, "tojson", written.append)

@@ -65,7 +65,19 @@ class State:
             if begun := [rule for rule in patterns if rule[0].match(first, partial=True)]:
                 self.rules[first] = begun
         self.next_marker = regex.compile("|".join(f"(?:{p.pattern})" for p, _ in patterns)).search
-        self.next_candidate = re.compile(f"[{re.escape(''.join(self.rules))}\ud800-\udfff]").search
+        # A marker may begin with something as common as a space, so look one character further.
+        firsts = re.escape("".join(self.rules))
+        unless = "".join(self._dead_ends(first) for first in self.rules if first.isascii())
+        self.next_candidate = re.compile(f"[{firsts}\ud800-\udfff]{unless}").search
+
+    def _dead_ends(self, first: str) -> str:
+        """A pattern that fails after `first`, if no marker goes on with the next character."""
+        seconds = "".join(
+            second
+            for second in map(chr, range(128))
+            if not any(rule[0].match(first + second, partial=True) for rule in self.rules[first])
+        )
+        return seconds and f"(?!(?<={re.escape(first)})[{re.escape(seconds)}])"
 
 
 class Scanner(Parser):

@@ -34,6 +34,7 @@ class Group(NamedTuple):
     grows: bool = False  # Each case is ten times the last, and every API has a fresh process.
     crossed: bool = False  # Every API on every model. If not, Chat on all and all on the first.
     alone: bool = False  # Only Chat on the first model.
+    swaps: bool = False  # The same, and again with each library swapped for its rival.
     engine: str = "vllm"
 
 
@@ -135,6 +136,14 @@ GROUPS = {
                 HUGE, name="three at once, in Chinese", language="chinese", warm=False, clients=3
             ),
         ]
+    ),
+    "libraries": Group(
+        [
+            replace(PACED, name="100 paced streams", clients=100, reply=100, rate=100, rounds=3),
+            Case("short, not streamed", clients=16, stream=False),
+            replace(AGENT, name="100,000 tokens, cold", warm=False),
+        ],
+        swaps=True,
     ),
     "open": Group([OPEN], alone=True),
 }

@@ -23,6 +23,7 @@ class Round(NamedTuple):
     prompt_tokens: int  # For each request, as is the next.
     output_tokens: int
     gap_seconds: float | None
+    peak_mb: float
 
 
 def ids_of(model, turn):
@@ -71,7 +72,8 @@ class Client:
             assert answer.turn()._replace(call_id="") == turn, f"{answer} is not {turn}"
             assert answer.output_tokens == len(ids) and bool(answer.logprobs) == case.logprobs
             assert answer.prompt_tokens > min(sent) if case.images else answer.prompt_tokens in sent
-        return Round(cpu, wall, answer.prompt_tokens, len(ids), max(gaps, default=None))
+        gap, peak = max(gaps, default=None), self._gateway.memory_mb("VmHWM")
+        return Round(cpu, wall, answer.prompt_tokens, len(ids), gap, peak)
 
     def _next_talk(self):
         case, draw = self._case, self._draw

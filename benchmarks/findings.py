@@ -54,6 +54,7 @@ def _growths(rows, figure, unseen=0):
 def findings(rows, start_up, groups):
     """Under each heading, figures and where each was seen, from the largest down."""
     vocabularies = {row["model"]: row["vocabulary"] for row in start_up}
+    rows = [row for row in rows if "swap" not in row]
     growing = [row for row in rows if groups[row["group"]].grows]
     found = {
         "api_ratio": _spreads(rows, "model", "api", vocabularies),

@@ -6,14 +6,18 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from itertools import product
 from statistics import median
+from typing import NamedTuple
 
-from benchmarks.apis import APIS, CHAT
-from benchmarks.cases import COLD
+from benchmarks.apis import APIS, CHAT, Api
+from benchmarks.cases import WARM
 from benchmarks.client import Client
 from benchmarks.process import running
+from benchmarks.swapped import SWAPS, TIKTOKEN
 from benchmarks.worker import ReplayWorker
+from gateway.model_files import ModelFiles
 
-_WARM_UP = replace(COLD, prompt=5000, strict=True)  # What is built on first use is no case's cost.
+# What is built on first use is no case's cost.
+_WARM_UP = replace(WARM, prompt=5000, strict=True)
 
 
 async def start_up(models):
@@ -35,71 +39,83 @@ async def start_up(models):
     return rows
 
 
+class _Target(NamedTuple):
+    source: str
+    api: Api
+    swap: str | None = None
+
+
+def _targets(group, models):
+    first = next(iter(models))
+    if group.swaps:
+        is_kimi = (ModelFiles(first).folder / "tiktoken.model").exists()
+        return [_Target(first, CHAT, s) for s in (None, *SWAPS) if is_kimi or s != TIKTOKEN]
+    targets = [
+        _Target(source, api)
+        for source, api in product(models, APIS)
+        if (api is CHAT or source == first or group.crossed) and any(map(api.serves, group.cases))
+    ]
+    return targets[:1] if group.alone else targets
+
+
 async def measure(name, group, models, seed):
     """A row for each case, model and API."""
-    pairs = [
-        (source, api)
-        for at, source in enumerate(models)
-        for api in APIS
-        if (api is CHAT or at == 0 or group.crossed) and any(map(api.serves, group.cases))
-    ][: 1 if group.alone else None]
-    # Memory that one API has freed would hide what the next one takes.
-    homes = {(source, api): (source, api if group.grows else None) for source, api in pairs}
+    # Where memory counts, APIs share no process: what one has freed would hide what the next takes.
+    homes = {t: t if group.grows else t._replace(api=CHAT) for t in _targets(group, models)}
     async with AsyncExitStack() as stack:
         worker = await stack.enter_async_context(ReplayWorker(group.engine).running())
         async with asyncio.TaskGroup() as tasks:
             started = {
-                home: tasks.create_task(stack.enter_async_context(running(home[0], worker)))
+                home: tasks.create_task(
+                    stack.enter_async_context(running(home.source, worker, home.swap))
+                )
                 for home in set(homes.values())
             }
-        targets = [(started[homes[s, api]].result(), models[s], api) for s, api in pairs]
-        for gateway, model, api in targets:
-            await Client(gateway, worker, model, api, _WARM_UP, seed).round()
-        idle = {gateway: gateway.memory_mb("VmRSS") for gateway, _, _ in targets}
-        rows = [
-            {"group": name} | row
-            for case in group.cases
-            for row in await _case(case, targets, worker, idle, seed)
-        ]
-    if not (group.grows or group.alone):  # Where APIs share a process, it is no one's own.
-        for row in rows:
-            del row["added_mb"]
+        gateways = {target: started[home].result() for target, home in homes.items()}
+
+        def clients(case):
+            return {
+                target: Client(gateway, worker, models[target.source], target.api, case, seed)
+                for target, gateway in gateways.items()
+                if target.api.serves(case)
+                and (models[target.source].eyes.are_open or not case.images)
+            }
+
+        for client in clients(_WARM_UP).values():
+            await client.round()
+        idle = {target: gateway.memory_mb("VmRSS") for target, gateway in gateways.items()}
+        rows = []
+        for case in group.cases:
+            for target, rounds in (await _rounds(case, clients(case), gateways)).items():
+                row = {"group": name, "case": case.name, "model": models[target.source].name}
+                row |= {"api": target.api.name} | _figures(case, rounds)
+                if group.swaps:
+                    row["swap"] = target.swap
+                if group.grows or group.alone:  # Later rounds add what caches keep of earlier ones.
+                    row["added_mb"] = rounds[case.warm].peak_mb - idle[target]
+                rows.append(row)
     return rows
 
 
 def _turns(case):
-    """Rounds' numbers, a few at a time: after another process, the processor's caches are cold."""
-    numbers = range(-case.warm, case.rounds)
-    size = 1 if case.rate else 5
-    return [numbers[at : at + size] for at in range(0, len(numbers), size)]
+    """Rounds go a few at a time, since after another process the processor's caches are cold."""
+    total, size = case.rounds + case.warm, 1 if case.rate else 5
+    return [min(size, total - done) for done in range(0, total, size)]
 
 
-async def _case(case, targets, worker, idle, seed):
-    clients = {
-        (gateway, model, api): Client(gateway, worker, model, api, case, seed)
-        for gateway, model, api in targets
-        if api.serves(case) and (model.eyes.are_open or not case.images)
-    }
-    rounds, added = {target: [] for target in clients}, {}
-    for gateway in idle:
+async def _rounds(case, clients, gateways):
+    rounds = {target: [] for target in clients}
+    for gateway in gateways.values():
         gateway.forget_peak()
-    for numbers in _turns(case):
+    for size in _turns(case):
         gc.collect(0)  # Here, and not in the middle of a measure.
-        for (target, client), number in product(clients.items(), numbers):
-            gateway, model, api = target
+        for target, client in clients.items():
             try:
-                rounds[target].append(await client.round())
+                rounds[target] += [await client.round() for _ in range(size)]
             except AssertionError as error:
-                error.add_note(f"In {case.name}, on {model.name}, {api.name}")
+                error.add_note(f"In {case.name}, on {target.source}, {target.api.name}")
                 raise
-            if number == 0:  # Later rounds add what the caches keep of earlier ones.
-                added[target] = gateway.memory_mb("VmHWM") - idle[gateway]
-    return [
-        {"case": case.name, "model": model.name, "api": api.name}
-        | _figures(case, rounds[gateway, model, api])
-        | {"added_mb": added[gateway, model, api], "peak_mb": gateway.memory_mb("VmHWM")}
-        for gateway, model, api in clients
-    ]
+    return rounds
 
 
 def _figures(case, rounds):
@@ -112,4 +128,5 @@ def _figures(case, rounds):
         "wall_ms": median(1000 * each.wall_seconds for each in rounds),
         "prompt_tokens": round(median(each.prompt_tokens for each in rounds)),
         "output_tokens": round(median(each.output_tokens for each in rounds)),
+        "peak_mb": rounds[-1].peak_mb,
     } | gap

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import sys
 import tempfile
 import time
 from contextlib import asynccontextmanager
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import aiohttp
 
-from tests.support.fleet import gateway_process
+from tests.support.fleet import COMMAND, gateway_process
 
 KEY = "benchmark-key"
 
@@ -39,12 +40,14 @@ class Gateway:
 
 
 @asynccontextmanager
-async def running(model, worker):
+async def running(model, worker, swap=None):
+    command = (sys.executable, "-m", "benchmarks.swapped", swap) if swap else COMMAND
     with tempfile.TemporaryDirectory() as folder:
         options = ("--model", model, "--backend", worker.url, "--api-key", KEY)
+        options += ("--store", f"sqlite://{folder}/db")
         began = time.monotonic()
         async with (
-            gateway_process(Path(folder), *options, "--store", f"sqlite://{folder}/db") as process,
+            gateway_process(Path(folder), *options, command=command) as process,
             aiohttp.ClientSession(
                 process.url,
                 connector=aiohttp.TCPConnector(limit=0),

@@ -44,7 +44,12 @@ def group_table(rows):
     more = {key: words for key, words in more.items() if key in rows[0]}
     lines = [
         [
-            *(row["case"], row["model"], row["api"], f"{row['prompt_tokens']:,}"),
+            *(
+                row["case"],
+                row.get("swap") or row["model"],
+                row["api"],
+                f"{row['prompt_tokens']:,}",
+            ),
             f"{_number(row['cpu_us'])} a {row['unit']}",
             f"{row['cpu_us'] / same[0]['cpu_us']:.2f}",
             *(_number(row[key]) for key in ("wall_ms", *more)),

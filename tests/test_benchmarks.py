@@ -7,6 +7,7 @@ from benchmarks import client, report
 from benchmarks.__main__ import run
 from benchmarks.cases import GROUPS, Group
 from benchmarks.findings import findings
+from benchmarks.swapped import SWAPS
 from tests.support.families import write_family
 from tests.support.images import write_seeing_k3
 
@@ -36,6 +37,13 @@ async def test_every_kind_of_case_runs_and_gets_the_right_reply(tmp_path, capsys
     assert all(row["cpu_us"] > 0 for row in figures["rows"])
     assert "Gap on live streams" in capsys.readouterr().out
     assert "qwen, Chat" in (tmp_path / "plot.svg").read_text()
+
+
+async def test_the_gateway_serves_with_each_library_swapped(tmp_path):
+    group = GROUPS["libraries"]
+    group = group._replace(cases=list(map(small, group.cases)))
+    figures = await run([str(write_seeing_k3(tmp_path))], {"libraries": group}, seed=1)
+    assert {row["swap"] for row in figures["rows"]} == {None, *SWAPS}
 
 
 async def test_a_wrong_reply_stops_the_run(tmp_path, monkeypatch):

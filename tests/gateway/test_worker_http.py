@@ -1,11 +1,16 @@
 """Workers, and proxies before them, whose HTTP is unusual or broken."""
 
+import pytest
+
 from tests.gateway.test_worker_faults import (
+    ask,
     assert_an_error_everywhere,
     assert_whole_everywhere,
+    error_in,
     script_for,
 )
 from tests.support.faulty_worker import FaultyWorker
+from tests.support.gateway import CHAT
 
 OK = b"HTTP/1.1 200 OK\r\nconnection: close\r\n"
 CHUNKED = OK + b"transfer-encoding: chunked\r\n\r\n"
@@ -66,3 +71,18 @@ async def test_broken_http_is_an_error(start, subtests):
         with subtests.test(name):
             gateway.worker.script = script_for(gateway, answering(pieces))
             await assert_an_error_everywhere(gateway)
+
+
+@pytest.mark.parametrize("head", [OK + b"x: ", b"HTTP/1.1 200 "], ids=["a header", "the status"])
+async def test_a_head_with_no_end_is_an_error(start, head):
+    gateway, sent = await start(FaultyWorker()), []
+
+    async def fault(wire):
+        await wire.send_raw(head)
+        while len(sent) < 64:
+            sent.append(await wire.send_raw(b"x" * 2**20))
+        wire.close()
+
+    gateway.worker.script = script_for(gateway, fault)
+    assert "worker" in error_in(await ask(gateway, CHAT, stream=False))
+    assert len(sent) < 64

@@ -43,24 +43,26 @@ class Reply:
         for token in ids:
             if token >= self._tokenizer.size:
                 raise WorkerError(_FOREIGN_ID)
-        near_a_limit = len(self.ids) + len(ids) >= self._next_check or (
+        near_budget = (
             self._budget is not None and self.parser.reasoning_tokens + len(ids) > self._budget
         )
-        if not (near_a_limit or self._stops or self._with_logprobs):
+        by_token = near_budget or self._stops or self._with_logprobs
+        if not by_token and len(self.ids) + len(ids) < self._next_check:
             self.ids.fromlist(ids)
             return self.parser.feed(ids)
-        # Token by token, so that batching moves no stop, limit or logprob.
+        # In pieces, so that batching moves no stop, limit or logprob.
         events: list[Event] = []
-        for at, token in enumerate(ids):
-            if self.halt or self._is_over_budget(token):
-                break
-            self.ids.append(token)
+        at = 0
+        while at < len(ids) and not (self.halt or self._is_over_budget(ids[at])):
+            piece = ids[at : at + (1 if by_token else int(self._next_check) - len(self.ids))]
+            self.ids.fromlist(piece)
             if self._with_logprobs:
                 if self.parser.channel is not Channel.CONTENT:
                     self._unplaced.clear()
-                elif not self.parser.is_markup(token):
+                elif not self.parser.is_markup(ids[at]):
                     self._unplaced.append(logprobs[at])
-            events += self._filter(self.parser.feed((token,)))
+            at += len(piece)
+            events += self._filter(self.parser.feed(piece))
             if len(self.ids) >= self._next_check:
                 self._next_check += CHECK_EVERY
                 if is_looping(self.ids, self._loop_limit, self.parser.channel is Channel.REASONING):

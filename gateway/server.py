@@ -116,5 +116,6 @@ def _run(settings: ServerSettings, loaded: list[tuple[Model, PoolSettings]]) -> 
     with suppress(AttributeError):  # Only glibc holds on to the 20 MB that loading left free.
         ctypes.CDLL(None).malloc_trim(0)
     gc.freeze()  # What start-up built lives for good, so the collector need not walk it.
-    gc.set_threshold(20_000)  # Nearly all that a request makes is freed by counting references.
+    # Counting references frees nearly all else. A small middle generation keeps pauses short.
+    gc.set_threshold(20_000, 1, 50)
     server.run([listener])

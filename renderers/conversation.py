@@ -52,7 +52,7 @@ class Tool(Struct, frozen=True):
     strict: bool = False
 
 
-class Call(Struct, frozen=True):
+class Call(Struct, frozen=True, gc=False):
     """A call that the model made. `arguments` should be a JSON object, but need not be."""
 
     id: str
@@ -74,7 +74,7 @@ def paragraphs(groups: Iterable[Sequence[Part]]) -> list[Part]:
     return [part for group in groups for part in ("\n\n", *group)][1:]
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, gc=False):
     role: Role
     parts: Sequence[Part] = ()  # Only a user's message and a result may have images.
     name: str = ""

@@ -12,6 +12,8 @@ from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+_LONGEST_HEAD = 2**20  # The parser has no limit, and keeps a header until it ends.
+
 
 class WireError(Exception):
     """The connection broke, or what came over it is not HTTP."""
@@ -21,7 +23,7 @@ class Wire(asyncio.Protocol):
     """Carries one request at a time."""
 
     def __init__(self) -> None:
-        self.status = 0
+        self.status = self._head_bytes = 0
         self._complete = self._keep_alive = False
         self._broken: str | None = None
         self._pieces: list[bytes] = []
@@ -41,7 +43,7 @@ class Wire(asyncio.Protocol):
 
     async def request(self, message: Sequence[bytes | memoryview]) -> None:
         """Returns once the response has a status."""
-        self.status, self._complete = 0, False
+        self.status, self._head_bytes, self._complete = 0, 0, False
         if not self._broken:
             self._transport.writelines(message)
         await self._wait()
@@ -98,6 +100,10 @@ class Wire(asyncio.Protocol):
         except (HttpParserError, HttpParserUpgrade):
             self.close("the worker's answer is not HTTP")
             return
+        if not self.status:
+            self._head_bytes += len(data)
+            if self._head_bytes > _LONGEST_HEAD:
+                self.close("the worker's headers do not end")
         if not is_unread:
             self._deliver()
         elif not self._complete:

@@ -26,7 +26,9 @@ VISITS_A_SECOND = 4
 RESTART_SECONDS, READING_SECONDS = 40, 5
 SETTLE_SECONDS = 100  # A client that never reads is dropped after 60.
 CACHES_FULL_MINUTES = 15  # A shorter run ends while they still grow, so its memory is not judged.
-MOST_GROWTH = {"megabytes": 0.03, "objects": 0.03}  # From the third quarter to the fourth.
+# From the third quarter to the fourth. Resident memory also rises with each new peak of load, since
+# the allocator keeps what was freed.
+MOST_GROWTH = {"allocated MB": 0.03, "objects": 0.03, "resident MB": 0.1}
 
 
 class WorkerProcess:
@@ -144,7 +146,7 @@ class Soak:
             medians = [round(median(values[at * quarter :][:quarter] or [0])) for at in range(4)]
             print(f"Median {name} in each quarter: {medians}")
             if minutes >= CACHES_FULL_MINUTES:
-                assert medians[3] <= medians[2] * (1 + most), "Memory is still growing."
+                assert medians[3] <= medians[2] * (1 + most), f"Still growing: {name}."
         if minutes < CACHES_FULL_MINUTES:
             print(f"Memory was not judged. That takes {CACHES_FULL_MINUTES} minutes.")
 

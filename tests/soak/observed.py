@@ -1,6 +1,7 @@
 """The real command, which on SIGUSR1 also writes what it holds to the file $SOAK_READING."""
 
 import asyncio
+import ctypes
 import json
 import os
 import signal
@@ -11,14 +12,25 @@ from pathlib import Path
 from gateway.cli import main
 
 
+class MallocInfo(ctypes.Structure):
+    _names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _names.split())
+
+
+mallinfo = ctypes.CDLL(None).mallinfo2
+mallinfo.restype = MallocInfo
+
+
 def report(*_):
     targets = []
     for link in Path("/proc/self/fd").iterdir():
         with suppress(FileNotFoundError):
             targets.append(str(link.readlink()))
     pages = int(Path("/proc/self/statm").read_text().split()[1])
+    heap = mallinfo()
     reading = {
-        "megabytes": round(pages * os.sysconf("SC_PAGE_SIZE") / 1e6, 1),
+        "resident MB": round(pages * os.sysconf("SC_PAGE_SIZE") / 1e6, 1),
+        "allocated MB": round((heap.uordblks + heap.hblkhd) / 1e6, 1),
         "objects": sys.getallocatedblocks(),
         "sockets": sum(target.startswith("socket:") for target in targets),
         "files": sum(target.startswith("/") for target in targets),

@@ -107,7 +107,8 @@ class Visit:
             previous, counted = reply["id"], reply["usage"]["input_tokens"]
         http, path = self._clients.http, f"{self._api.path}/{previous}"
         assert (await http.get(path, headers=self._headers)).json()["output"] == reply["output"]
-        assert (await http.delete(path, headers=self._headers)).is_success
+        if self._random.random() < 0.5:  # The rest fill the cache of histories.
+            assert (await http.delete(path, headers=self._headers)).is_success
 
     async def refused(self):
         headers, status = self._random.choice([(self._headers, 400), ({}, 401)])

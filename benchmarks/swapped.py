@@ -53,7 +53,11 @@ def _tiktoken():
             "", pat_str=KIMI_PATTERN, mergeable_ranks=ranks, special_tokens={}
         )
         tokenizer = old(folder)
-        _replace(tokenizer, "encode_in_pieces", lambda _: lambda t: [rival.encode_ordinary(t)])
+        _replace(
+            tokenizer,
+            "encode_in_pieces",
+            lambda _: lambda t: [rival.encode_to_numpy(t, disallowed_special=())] if t else [],
+        )
         return tokenizer
 
     _replace(Tokenizer, "_from_tiktoken", lambda old: staticmethod(partial(load, old)))

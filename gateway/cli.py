@@ -136,6 +136,7 @@ def parse(ids: BinaryIO, request: BinaryIO | None, cut: bool, **given: Any) -> N
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or numpy starts one for each core.
     try:
         cli(standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

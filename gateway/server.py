@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import FrameType
 
@@ -91,15 +92,21 @@ def serve(settings: ServerSettings, pools: Sequence[PoolSettings]) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     if pools[0].has_workers:
-        _run(settings, [(Model(pool), pool) for pool in pools])
+        _run(settings, [(_loaded(pool), pool) for pool in pools])
         return
     (pool,) = pools
     check_runnable(ModelFiles(pool.model))
-    model = Model(pool)
+    model = _loaded(pool)
     with local_worker(pool.model) as (url, key):
         # Its requests take turns, so a long pause between tokens is no sign of failure.
         own = {"backend": [url], "backend_api_key": key, "stall_seconds": None}
         _run(settings, [(model, pool.model_copy(update=own))])
+
+
+def _loaded(pool: PoolSettings) -> Model:
+    """Each thread that encodes keeps a table of 16 MB, which the main one may never need."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(Model, pool).result()
 
 
 def _run(settings: ServerSettings, loaded: list[tuple[Model, PoolSettings]]) -> None:

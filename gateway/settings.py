@@ -135,7 +135,7 @@ class ModelSettings(BaseModel):
     presence_penalty: float | None = Field(None, ge=-2, le=2, description="A sampling default.")
     frequency_penalty: float | None = Field(None, ge=-2, le=2, description="A sampling default.")
     repetition_penalty: float | None = Field(None, gt=0, le=2, description="A sampling default.")
-    prompt_cache_mb: int = Field(32, ge=0, description="Memory for text already encoded.")
+    prompt_cache_mb: int = Field(24, ge=0, description="Memory for text already encoded.")
     max_images: int = Field(256, ge=0, description="The most in a request. 0 turns images off.")
     max_image_mb: int = Field(20, ge=1, description="The largest image file.")
     max_image_megapixels: float = Field(64, gt=0, le=89, description="The largest image.")

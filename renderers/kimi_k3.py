@@ -21,7 +21,7 @@ from renderers.conversation import (
     Tool,
     escape_attribute,
 )
-from renderers.prompt import Block, Prompt, PromptEncoder, Recipe
+from renderers.prompt import Block, Encoded, Prompt, PromptEncoder, Recipe
 
 # The model was trained on these exact words.
 _TOOLS = "# Tools\nHere are the available tools, described in JSONSchema.\n\n"
@@ -69,8 +69,8 @@ class KimiK3Renderer:
             encoder.tokenizer.control, ("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>")
         )
         self._short_tag = lru_cache(4096)(self._tag)
-        self._close = cache(lambda tag: encoder.encode((self._close_id, tag, self._sep_id)).run)
-        self._end = encoder.encode((self._close("message"), end_id)).run
+        self._close = cache(lambda tag: encoder.encode((self._close_id, tag, self._sep_id)))
+        self._end = encoder.encode((self._close("message"), end_id))
 
     def render(self, conversation: Conversation) -> Prompt:
         _check_dynamic_tools(conversation)
@@ -183,20 +183,21 @@ class KimiK3Renderer:
     def _directive(self, kind: str, body: str) -> Block:
         return self._open("message", role="system", type=kind), body, self._end
 
-    def _header(self, role: str, name: str) -> bytes:
+    def _header(self, role: str, name: str) -> Encoded:
         if name:
             return self._open("message", role=role, name=name)
         return self._open("message", role=role)
 
-    def _open(self, tag: str, **attributes: str) -> bytes:
-        is_short = sum(map(len, attributes.values())) <= _SHORT_TAG  # That cache counts no bytes.
-        return (self._short_tag if is_short else self._tag)(tag, **attributes)
+    def _open(self, tag: str, **attributes: str) -> Encoded:
+        if attributes and len("".join(attributes.values())) > _SHORT_TAG:
+            return self._tag(tag, **attributes)  # The cache of tags counts no bytes.
+        return self._short_tag(tag, **attributes)
 
-    def _tag(self, tag: str, **attributes: str) -> bytes:
+    def _tag(self, tag: str, **attributes: str) -> Encoded:
         block: Block = (self._open_id, tag)
         for name, value in attributes.items():
             block += (f" {name}", '="', escape_attribute(value), '"')
-        return self._encoder.encode((*block, self._sep_id)).run
+        return self._encoder.encode((*block, self._sep_id))
 
 
 def _fenced(value: object) -> str:

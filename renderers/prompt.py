@@ -8,17 +8,21 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import msgspec
+import orjson
 from msgspec.structs import replace
 
 from renderers.conversation import Channel, Conversation, Image
 from renderers.memo import Memo
-from renderers.tokenizer import Tokenizer
+from renderers.tokenizer import Ids, Tokenizer
 
-Block = tuple[int | bytes | str, ...]
-"""A stretch of prompt that recurs whole, such as a message.
 
-It holds ids, runs of ids from `PromptEncoder.encode`, and texts that are each encoded alone.
-"""
+class Encoded(msgspec.Struct, frozen=True, gc=False):
+    run: bytes  # Each id in decimal, then a comma.
+    length: int
+
+
+Block = tuple[int | str | Encoded, ...]
+"""A stretch of prompt that recurs whole, such as a message: ids, and texts each encoded alone."""
 
 
 class Recipe(msgspec.Struct, gc=False):
@@ -62,8 +66,9 @@ def replaced_runs(ids: bytes, old: Sequence[int], new: Sequence[int]) -> tuple[b
     return re.subn(rb"%b(?<=[\[,]%b)(?=[,\]])" % (run, run), _listed(new), ids)
 
 
-def _listed(ids: Sequence[int]) -> bytes:
-    return msgspec.json.encode(ids)[1:-1]
+def _listed(ids: Sequence[int] | Ids) -> bytes:
+    """orjson writes an array without making Python ints, which saves a sixth of the CPU."""
+    return orjson.dumps(ids, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
 
 
 class Renderer(Protocol):
@@ -71,15 +76,10 @@ class Renderer(Protocol):
         """Raises ConversationError if the format cannot express the conversation."""
 
 
-class Encoded(NamedTuple):
-    run: bytes  # Each id in decimal, then a comma.
-    length: int
-
-
 class PromptEncoder:
     """Encodes blocks through a cache of at most `cache_bytes`. Threads may share one."""
 
-    def __init__(self, tokenizer: Tokenizer, cache_bytes: int = 32 << 20) -> None:
+    def __init__(self, tokenizer: Tokenizer, cache_bytes: int = 24 << 20) -> None:
         self.tokenizer = tokenizer
         self.cache: Memo[Encoded] = Memo(cache_bytes, lambda encoded: len(encoded.run))
 
@@ -89,10 +89,10 @@ class PromptEncoder:
         runs, length = [], 0
         for block in blocks:
             source = (block.build.__name__, block.arguments) if type(block) is Recipe else block
-            run, count = self.cache.get(source, partial(self.encode, block))
-            if count:
-                runs.append(run)
-                length += count
+            encoded = self.cache.get(source, partial(self.encode, block))
+            if encoded.length:
+                runs.append(encoded.run)
+                length += encoded.length
         last = runs.pop()[:-1] if runs else b""
         return Prompt(b"".join([b"[", *runs, last, b"]"]), length, channel, images)
 
@@ -100,15 +100,15 @@ class PromptEncoder:
         """Without the cache."""
         run, length = bytearray(), 0
         for segment in block.build(*block.arguments) if isinstance(block, Recipe) else block:
-            if isinstance(segment, bytes):
-                run += segment
-                length += segment.count(b",")
-            elif isinstance(segment, int):
-                run += b"%d," % segment
-                length += 1
-            else:
-                for ids in filter(None, self.tokenizer.encode_in_pieces(segment)):
+            if isinstance(segment, Encoded):
+                run += segment.run
+                length += segment.length
+            elif isinstance(segment, str):
+                for ids in self.tokenizer.encode_in_pieces(segment):
                     run += _listed(ids)
                     run += b","
                     length += len(ids)
+            else:
+                run += b"%d," % segment
+                length += 1
         return Encoded(bytes(run), length)

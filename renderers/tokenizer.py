@@ -9,6 +9,10 @@ from pathlib import Path
 
 import fastokens
 import msgspec
+import numpy as np
+
+Ids = np.ndarray[tuple[int], np.dtype[np.uint32]]
+_ID = np.dtype(np.uint32)
 
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
@@ -76,6 +80,7 @@ class Tokenizer:
     def __init__(
         self, backend: fastokens.Tokenizer, added: Mapping[int, _AddedToken], cuts: bool
     ) -> None:
+        """`backend` must not know the `added` tokens, so that it cannot find one in a text."""
         self._backend = backend
         self._cuts = cuts
         self.controls = {token: entry.content for token, entry in added.items()}
@@ -109,7 +114,8 @@ class Tokenizer:
 
     @classmethod
     def _from_json(cls, path: Path) -> Tokenizer:
-        described = msgspec.json.decode(path.read_bytes(), type=_Described)
+        data = path.read_bytes()
+        described = msgspec.json.decode(data, type=_Described)
         if b'"ByteLevel"' not in bytes(described.decoder):
             raise ValueError("its tokenizer is not byte-level BPE, the only kind that is served")
         for entry in described.added_tokens:
@@ -117,7 +123,10 @@ class Tokenizer:
             if entry.lstrip or entry.rstrip or not entry.content.strip() or entry.content.isalnum():
                 raise ValueError(f"the added token {entry.content!r} is, or eats, ordinary text")
         added = {entry.id: entry for entry in described.added_tokens}
-        return cls(fastokens.Tokenizer.from_file(str(path)), added, cuts=False)
+        plain: dict[str, object] = {**msgspec.json.decode(data, type=dict[str, msgspec.Raw])}
+        plain |= {"added_tokens": [], "truncation": None, "padding": None}
+        backend = fastokens.Tokenizer.from_json_str(msgspec.json.encode(plain).decode())
+        return cls(backend, added, cuts=False)
 
     def control(self, spelling: str) -> int:
         if spelling not in self.control_ids:
@@ -125,15 +134,17 @@ class Tokenizer:
         return self.control_ids[spelling]
 
     def encode(self, text: str) -> list[int]:
-        return [token for ids in self.encode_in_pieces(text) for token in ids]
+        return [token for ids in self.encode_in_pieces(text) for token in ids.tolist()]
 
-    def encode_in_pieces(self, text: str) -> Iterator[list[int]]:
-        """The ids of `text`, in the pieces that the model's own encoder cuts it into."""
+    def encode_in_pieces(self, text: str) -> Iterator[Ids]:
+        """The ids of `text`, cut where the model's own encoder cuts it. No piece is empty."""
         for piece in _cut(text) if self._cuts and len(text) > LONGEST_RUN else (text,):
             try:
-                yield self._backend.encode_ordinary(piece).ids
+                data, _ = self._backend.encode_batch_flat([piece])
             except UnicodeEncodeError:
-                yield self._backend.encode_ordinary(whole_characters(piece)).ids
+                data, _ = self._backend.encode_batch_flat([whole_characters(piece)])
+            if data:
+                yield np.frombuffer(data, _ID)
 
     def frame(self) -> tuple[list[int], list[int]]:
         """The ids that the tokenizer's own files put before and after any text."""

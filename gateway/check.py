@@ -33,7 +33,7 @@ async def check(settings: ServerSettings, pools: Sequence[PoolSettings]) -> tupl
     sections, problems = [], 0
     for pool in pools:
         model = Model(pool)
-        found = await _check_pool(model, pool, "check" if settings.isolate_caches else None)
+        found = await _check_pool(model, pool, "check" if settings.salts_caches else None)
         problems += sum(finding.is_problem for row in found.values() for finding in row.values())
         sections += [f"{model.name} ({model.family.name})", _table(found), *_remarks(found)]
     sections.append(f"{problems or 'No'} problem{'s' * (problems != 1)}.")

@@ -28,12 +28,13 @@ def options(settings: type[BaseModel]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for name, field in reversed(settings.model_fields.items()):
             shown = not field.is_required() and field.default not in (None, False, [])
+            is_switch = field.annotation == bool | None  # Its default depends on other options.
             command = click.option(
-                flag(name),
+                f"{flag(name)}/{flag(f'no_{name}')}" if is_switch else flag(name),
                 envvar=variable(name),
                 show_envvar=True,
                 default=None,
-                is_flag=field.annotation is bool,
+                is_flag=is_switch or field.annotation is bool,
                 multiple=get_origin(field.annotation) is list,
                 metavar="VALUE",
                 help=f"{field.description}{f' Default: {field.default}.' if shown else ''}",

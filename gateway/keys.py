@@ -90,7 +90,7 @@ class KeyRing:
             callers[digest] = Caller(
                 name,
                 digest.hex()[:32],
-                sha256(b"cache " + secret).hexdigest() if settings.isolate_caches else None,
+                sha256(b"cache " + secret).hexdigest() if settings.salts_caches else None,
                 entry.priority,
                 entry.requests_per_minute or settings.requests_per_minute,
                 entry.tokens_per_minute or settings.tokens_per_minute,

@@ -195,8 +195,10 @@ class ServerSettings(BaseModel):
     )
     requests_per_minute: int | None = Field(None, ge=1, description="The limit for each key.")
     tokens_per_minute: int | None = Field(None, ge=1, description="The limit for each key.")
-    isolate_caches: bool = Field(
-        False, description="Keep keys from sharing workers' prefix caches."
+    isolate_caches: bool | None = Field(
+        None,
+        description="Keep keys from sharing workers' prefix caches. Default: on with a key file "
+        "or several keys.",
     )
     tls_cert: _Guard | None = Field(None, description="A PEM certificate, to serve HTTPS.")
     tls_key: str | None = Field(None, description="Its private key, if not in that file.")
@@ -243,6 +245,13 @@ class ServerSettings(BaseModel):
     @property
     def has_keys(self) -> bool:
         return bool(self.api_key or self.named_key or self.key_file)
+
+    @property
+    def salts_caches(self) -> bool:
+        """In a shared cache, one key could find out whether another has sent a prompt."""
+        if self.isolate_caches is not None:
+            return self.isolate_caches
+        return bool(self.key_file) or len(self.api_key) + len(self.named_key) > 1
 
     @model_validator(mode="after")
     def _check(self) -> Self:

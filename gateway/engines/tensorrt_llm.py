@@ -54,7 +54,8 @@ class TensorRtLlm(ChoicesEngine):
         if attempt.cache_salt is not None:
             raise unable(
                 "This TensorRT-LLM worker takes no cache_salt with token ids, so it cannot keep "
-                "prefix caches apart. Serve the model on vLLM or SGLang, or let keys share a cache."
+                "prefix caches apart. Serve the model on vLLM or SGLang, or let keys share a cache "
+                "with --no-isolate-caches."
             )
         if options.top_logprobs:
             raise unable(

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from gateway import keys
+from gateway import config, keys
+from gateway.cli import serve
 from gateway.errors import SetupError
 from gateway.settings import ServerSettings
 from tests.support.fleet import metric, until_metric
@@ -43,12 +44,27 @@ def test_one_key_cannot_have_two_names():
 
 async def test_a_keys_priority_and_salt_reach_the_engine(start, tmp_path):
     (tmp_path / "keys").write_text("a: {key: one, priority: 5}\nb: two\n")
-    gateway = await start(key_file=str(tmp_path / "keys"), isolate_caches=True)
+    gateway = await start(key_file=str(tmp_path / "keys"))
     for key in ("one", "two", "one"):
         await status_with(gateway, key)
     first, second, third = gateway.worker.requests
     assert (first["priority"], second.get("priority", 0)) == (-5, 0)  # vLLM takes low first.
     assert first["cache_salt"] == third["cache_salt"] != second["cache_salt"]
+
+
+@pytest.mark.parametrize(
+    ("options", "is_salted"),
+    [
+        ("--api-key one", False),
+        ("--api-key one --isolate-caches", True),
+        ("--api-key one --named-key b=two", True),
+        ("--api-key one --api-key two --no-isolate-caches", False),
+    ],
+)
+def test_several_keys_have_caches_of_their_own_unless_told_to_share(options, is_salted):
+    given = serve.make_context("serve", ["--model", "m", *options.split()]).params
+    settings, _ = config.load(given, given.pop("path"))
+    assert bool(keys.KeyRing(settings).find(b"one").cache_salt) == is_salted
 
 
 async def test_requests_are_limited_for_each_key_on_every_api(start):

@@ -167,12 +167,12 @@ class _Choice:
             else:
                 got_a_token()
                 self._note_first_token(now)
-            last, had = now, len(reply.ids)
+            last = now
             events = reply.feed(ids, stream.logprobs)
             if reply.halt:
                 stream.pause()
             if trip.tap:
-                trip.tap(reply.ids[had:].tolist())
+                trip.tap(ids[: len(reply.ids) - self._resumed_at - stream.received])
             return emit(index, events if self._held is None else self._release(events))
 
         try:

@@ -18,6 +18,7 @@ from gateway.settings import ServerSettings
 from parsers.events import Event
 
 Run = Callable[[Emit], Awaitable[Usage]]
+_Steps = Generator[Any, None, None]
 
 REFUSAL_SECONDS = 3  # A stream's headers wait this long for the worker, so refusals get a status.
 _STREAM_HEADERS = [
@@ -71,24 +72,6 @@ async def _while_connected(work: Awaitable[Usage], watch: Awaitable[object]) -> 
         watching.cancel()
 
 
-def _begun(work: Awaitable[None]) -> Awaitable[None] | None:
-    """Run `work` here and now. If it has to wait, the rest of it, for a task to await.
-
-    ASGI's `send` is a coroutine, though it waits only for a slow client. This is what Python
-    3.12's eager tasks do, without the task.
-    """
-    steps = work.__await__()
-    for waited_for in steps:
-        return _rest(waited_for, steps)
-    return None
-
-
-@types.coroutine
-def _rest(waited_for: object, steps: Generator[Any, None, None]) -> Generator[Any, None, None]:
-    yield waited_for
-    yield from steps
-
-
 class WholeReply(Response):
     """The same events as a stream's, folded."""
 
@@ -117,7 +100,8 @@ class StreamedReply(Response):
         self._encoder = encoder
         self._settings = settings
         self._started = False
-        self._writes_begun = self._writes_done = 0
+        self._is_quiet = True  # No write has begun since `_watch` last looked.
+        self._blocked = 0  # Writes that wait for the client to read.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         record = record_of(scope)
@@ -137,21 +121,39 @@ class StreamedReply(Response):
 
     def _emit(self, choice: int, events: list[Event]) -> Awaitable[None] | None:
         data = self._encoder.events(choice, events)
-        return _begun(self._write(data)) if data or not self._started else None
+        if not data and self._started:
+            return None
+        # ASGI's `send` is a coroutine, though it waits only for a slow client. So it is begun
+        # here, as Python 3.12 begins an eager task, and a task sees it only if it has to wait.
+        steps = self._write(data).__await__()
+        for waited_for in steps:
+            return self._rest(waited_for, steps)
+        return None
 
-    async def _write(self, data: bytes, more: bool = True) -> None:
+    @types.coroutine
+    def _rest(self, waited_for: object, steps: _Steps) -> _Steps:
+        self._blocked += 1
+        try:
+            yield waited_for
+            yield from steps
+        finally:
+            self._blocked -= 1
+
+    def _write(self, data: bytes, more: bool = True) -> Awaitable[None]:
         if not self._started:
-            self._started = True
-            start = {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS[:]}
-            await self._send_start(start)
-            data = self._encoder.start() + data
+            return self._start(data, more)
         if not data.isascii():
             for raw, escaped in _LINE_BREAKS:
                 if raw[-1] in data:  # A search for one byte is many times faster.
                     data = data.replace(raw, escaped)
-        self._writes_begun += 1
-        await self._send({"type": "http.response.body", "body": data, "more_body": more})
-        self._writes_done += 1
+        self._is_quiet = False
+        return self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+    async def _start(self, data: bytes, more: bool) -> None:
+        self._started = True
+        start = {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS[:]}
+        await self._send_start(start)
+        await self._write(self._encoder.start() + data, more)
 
     async def _watch(self, receive: Receive, record: Record) -> None:
         """Keep a quiet stream alive. Return when the client has left, or has stopped reading."""
@@ -159,16 +161,16 @@ class StreamedReply(Response):
         tick = self._settings.keep_alive_seconds / 2
         wait, stuck_for = min(tick, REFUSAL_SECONDS), 0.0
         while stuck_for < self._settings.slow_client_seconds:
-            done = self._writes_done
+            self._is_quiet = True
             try:
                 async with asyncio.timeout(wait):
                     await receive()
                     return
             except TimeoutError:
                 wait = tick
-            if self._writes_done > done:
+            if not self._is_quiet:
                 stuck_for = 0
-            elif self._writes_begun > done:
+            elif self._blocked:
                 stuck_for += tick
             # In the queue nothing is sent, so that its time-out is a 503 that SDKs retry.
             elif record.admitted and not await self._write_in_time(self._encoder.keep_alive()):

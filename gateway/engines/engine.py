@@ -29,6 +29,7 @@ USAGE_SECONDS = 0.25  # How long a reply that is complete waits for the worker's
 _OTHER_LINES = (b":", b"\r", b"event:", b"id:", b"retry:")  # Any other is a damaged event.
 LONGEST_EVENT = 128 << 20  # SGLang may repeat the whole reply, with its logprobs, in each.
 _LONGEST_ERROR, _ERROR_SECONDS = 65_536, 2
+_NEWLINE = ord("\n")
 _STALL_CHECKS = 4  # In each `stall_seconds`, so a stall is noticed at most a quarter late.
 
 
@@ -264,7 +265,7 @@ class TokenStream:
         return error
 
     def _parse(self, data: bytes) -> None:
-        if self._partial or not data.endswith(b"\n"):
+        if self._partial or data[-1] != _NEWLINE:
             head, newline, tail = data.rpartition(b"\n")
             if not newline:
                 self._partial += tail
@@ -272,11 +273,9 @@ class TokenStream:
                     self._failure = WorkerError("The worker sent an event that does not end.")
                 return
             data, self._partial = bytes(self._partial) + head, bytearray(tail)
-        for line in data.split(b"\n"):
-            if not line:
-                continue
+        for line in filter(None, data.split(b"\n")):
             try:
-                if line.startswith(b"data:"):
+                if line[:5] == b"data:":
                     self._engine.read_event(line[5:], self)
                     continue
                 is_harmless = line.startswith(_OTHER_LINES)

@@ -68,22 +68,21 @@ class Wire(asyncio.Protocol):
         return self._waiter
 
     def _deliver(self) -> None:
-        waiter, reader = self._waiter, self._reader
-        if waiter.done():
-            return
-        is_enough: object = self._complete or (self.status and not reader)
-        if reader and self._pieces:
-            data = b"".join(self._pieces)
-            self._pieces.clear()
+        """For a waiter that is still waiting."""
+        reader, pieces = self._reader, self._pieces
+        is_enough: object = self._complete or (not reader and self.status)
+        if reader and pieces:
+            data = b"".join(pieces)
+            pieces.clear()
             try:
                 is_enough = reader(data) or is_enough
             except Exception as error:
-                waiter.set_exception(error)
+                self._waiter.set_exception(error)
                 return
         if is_enough:
-            waiter.set_result(None)
+            self._waiter.set_result(None)
         elif self._broken:
-            waiter.set_exception(WireError(self._broken))
+            self._waiter.set_exception(WireError(self._broken))
 
     # What the event loop and the parser call.
 
@@ -94,7 +93,6 @@ class Wire(asyncio.Protocol):
         if self._complete:
             self.close("the worker spoke out of turn")
             return
-        is_unread = self._waiter.done()
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
@@ -104,7 +102,7 @@ class Wire(asyncio.Protocol):
             self._head_bytes += len(data)
             if self._head_bytes > _LONGEST_HEAD:
                 self.close("the worker's headers do not end")
-        if not is_unread:
+        if not self._waiter.done():
             self._deliver()
         elif not self._complete:
             self._transport.pause_reading()  # So a slow client slows its worker.
@@ -112,7 +110,8 @@ class Wire(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._broken = self._broken or "the worker closed it"
         del self._parser  # It refers back to us.
-        self._deliver()
+        if not self._waiter.done():
+            self._deliver()
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()

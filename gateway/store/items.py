@@ -6,12 +6,13 @@ import secrets
 import threading
 from collections.abc import Iterator
 from hashlib import sha256
+from itertools import repeat
 from typing import NamedTuple
 
 from cachetools import LRUCache
 from msgspec import msgpack
 from msgspec.json import encode
-from xxhash import xxh3_128_intdigest
+from xxhash import xxh3_128_digest
 
 SEGMENT_BYTES = 4096
 CACHE_MARKS = 200_000
@@ -52,40 +53,39 @@ class Items(NamedTuple):
 
 
 class _Known(NamedTuple):
-    length: int  # Of the values' image.
-    fingerprint: int
+    prints: bytes
     marks: list[str]
     size: int
 
 
 # By owner, length and last value. It holds no text, so nothing in it has to expire or be deleted.
-_recent: LRUCache[tuple[str, int, int], _Known] = LRUCache(CACHE_MARKS, lambda k: len(k.marks) + 4)
+_recent: LRUCache[tuple[str, int, bytes], _Known] = LRUCache(
+    CACHE_MARKS, lambda known: len(known.marks) + 4
+)
 _lock = threading.Lock()
 
 
 def marked(owner: str, values: list[object]) -> Items:
-    """Hashes only what a conversation has added since its last turn. It is safe on any thread."""
-    start, image = Items([], [], 0), _image(values)
+    """Marks only what a conversation has added since its last turn. It is safe on any thread."""
+    start, prints = Items([], [], 0), _fingerprints(values)
+    joined = b"".join(prints)
     for end in range(len(values), 0, -1):
-        key = owner, end, hash(encode(values[end - 1]))
+        key = owner, end, prints[end - 1]
         with _lock:  # A conversation moves on, so its old entry is of no more use.
             found = _recent.pop(key, None)
-        if found and found.fingerprint == xxh3_128_intdigest(image[: found.length], _SEED):
+        if found and joined.startswith(found.prints):
             start = Items(values[:end], found.marks, found.size)
             break
     items = start.extended(owner, values[len(start.values) :])
     if 0 < len(values) < CACHE_MARKS // 2:
-        key = owner, len(values), hash(encode(values[-1]))
-        known = _Known(len(image), xxh3_128_intdigest(image, _SEED), items.marks, items.size)
         with _lock:
-            _recent[key] = known
+            _recent[owner, len(values), prints[-1]] = _Known(joined, items.marks, items.size)
     return items
 
 
-def _image(values: list[object]) -> memoryview:
-    """The values end to end. Unlike ==, it tells 1 from 1.0 and true, and sees keys' order."""
-    try:
-        data = msgpack.encode(values)  # Several times faster than JSON, as it escapes nothing.
+def _fingerprints(values: list[object]) -> list[bytes]:
+    """Unlike ==, they tell 1 from 1.0 and true, and see keys' order."""
+    try:  # Several times faster than JSON, as it escapes nothing.
+        return list(map(xxh3_128_digest, map(msgpack.encode, values), repeat(_SEED)))
     except OverflowError:  # It has no integers beyond 64 bits.
-        return memoryview(encode(values))[:-1]
-    return memoryview(data)[len(msgpack.encode([None] * len(values))) - len(values) :]
+        return list(map(xxh3_128_digest, map(encode, values), repeat(_SEED)))

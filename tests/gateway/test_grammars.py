@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.gateway import HI
 from tests.support.matcher import accepts
+from tests.support.replies import job_for
 from tests.support.vocabulary import answer, argument, call, tool
 from tests.support.worker import ScriptedWorker
 
@@ -247,3 +248,24 @@ async def test_a_format_is_strict_unless_it_says_otherwise(gateway):
     wanted["strict"] = False
     await gateway.whole(response_format={"type": "json_schema", "json_schema": wanted})
     assert allows(gateway, answer('{"a":1}'))
+
+
+def test_a_grammar_is_built_once_and_only_for_requests_that_are_alike(k3):
+    def tags(messages=HI, **request):
+        return job_for(k3, {"messages": messages} | request).tags
+
+    strict = [tool("weather", CITY, strict=True)]
+    prefilled = [*HI, {"role": "assistant", "content": "{", "partial": True}]
+    requests = [
+        {"tools": strict},
+        {"tools": [tool("weather", CITY | {"required": []}, strict=True)]},
+        {"tools": strict, "parallel_tool_calls": False},
+        {"tools": strict, "tool_choice": "required"},
+        {"tools": strict, "response_format": FORMAT},
+        {"tools": strict} | OFF,
+        {"tools": strict, "response_format": FORMAT} | OFF,
+        {"tools": strict, "messages": [{"role": "system", "tools": [tool("time")]}, *HI]},
+    ]
+    assert len({bytes(tags(**request).whole) for request in requests}) == len(requests)
+    assert tags(tools=strict) is tags(HI * 3, tools=strict)
+    assert tags(response_format=FORMAT, **OFF) and not tags(prefilled, response_format=FORMAT)

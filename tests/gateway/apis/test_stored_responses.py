@@ -316,3 +316,19 @@ async def test_a_full_valkey_can_be_emptied(start, valkey):
     await valkey.client.config_set("maxmemory", 1)
     assert (await gateway.http.delete(url(response))).status_code == 200
     assert await valkey.client.keys() == []
+
+
+async def test_a_replica_that_knows_a_history_gives_the_same_prompt_and_obeys_a_delete(
+    start, store
+):
+    one, other = await start(store=store), await start(store=store)
+    last = None
+    for turn in range(3):
+        last = await create(one, f"Question {turn}", last)
+    prompts = []
+    for gateway in (one, other, one):  # From its memory, then twice from the store.
+        made = await create(gateway, "Branch", last)
+        prompts.append(gateway.worker.prompt)
+    assert prompts[0] == prompts[1] == prompts[2]
+    await other.http.delete(url(made))
+    await post(one, RESPONSES, 400, input="Hi", previous_response_id=made["id"])

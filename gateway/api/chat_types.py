@@ -20,7 +20,7 @@ class ImageUrl(Struct):
     url: str
 
 
-class ContentPart(Struct):
+class ContentPart(Struct, gc=False):
     type: str | None = None
     text: str | None = None
     refusal: str | None = None
@@ -29,7 +29,7 @@ class ContentPart(Struct):
     content: Any = None  # A mistake for `text`, which must not pass for an empty part.
 
 
-class FunctionCall(Struct):
+class FunctionCall(Struct, gc=False):
     name: str | None = None
     arguments: str | dict[str, Any] | None = None
 
@@ -39,13 +39,13 @@ class CustomCall(Struct):
     input: str | None = None
 
 
-class ToolCall(Struct):
+class ToolCall(Struct, gc=False):
     id: str | None = None
     function: FunctionCall | None = None
     custom: CustomCall | None = None
 
 
-class ChatMessage(Struct):
+class ChatMessage(Struct, gc=False):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[ContentPart] | None = None
     name: str | None = None

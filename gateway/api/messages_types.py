@@ -25,7 +25,7 @@ class ToolChange(Struct):
     definition: ToolSpec | None = None
 
 
-class TextBlock(Struct):
+class TextBlock(Struct, gc=False):
     type: str
     text: str | None = None
 
@@ -59,7 +59,7 @@ class ContentBlock(Part):
     tool: ToolChange | None = None
 
 
-class InputMessage(Struct):
+class InputMessage(Struct, gc=False):
     role: Literal["system", "user", "assistant"]
     content: str | list[ContentBlock] | None = None
 

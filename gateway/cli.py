@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from gateway import config
 from gateway.errors import GatewayError, SetupError, as_gateway_error
+from gateway.process import keep_to_one_core
 from gateway.settings import ModelSettings, Settings, field_named, flag, variable
 from renderers.conversation import ConversationError
 
@@ -137,7 +138,7 @@ def parse(ids: BinaryIO, request: BinaryIO | None, cut: bool, **given: Any) -> N
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or numpy starts one for each core.
+    keep_to_one_core()
     try:
         cli(standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -23,7 +23,7 @@ from renderers.prompt import Prompt, PromptEncoder
 from renderers.raw import RawRenderer
 from renderers.tokenizer import Tokenizer
 
-_GRAMMARS_BYTES = 16 << 20
+_GRAMMARS_BYTES = 32 << 20
 _TREE_BYTES = 8  # What a grammar takes in memory, for each byte of its tag.
 
 

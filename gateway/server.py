@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import ctypes
-import gc
 import logging
-import resource
 import signal
 import socket
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from types import FrameType
 
 import uvicorn
@@ -24,6 +20,7 @@ from gateway.errors import SetupError
 from gateway.local.launch import check_runnable, local_worker
 from gateway.model import Model
 from gateway.model_files import ModelFiles
+from gateway.process import prepare_to_serve
 from gateway.settings import PoolSettings, ServerSettings
 from gateway.tls import server_context
 
@@ -86,10 +83,6 @@ def serve(settings: ServerSettings, pools: Sequence[PoolSettings]) -> None:
     logging.getLogger("gateway").setLevel(logging.INFO)
     request_log.propagate, request_log.disabled = False, settings.no_request_log
     request_log.addHandler(logging.StreamHandler(sys.stdout))
-    # Each stream takes two sockets, and the usual soft limit is 1,024.
-    with suppress(ValueError, OSError):
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     if pools[0].has_workers:
         _run(settings, [(_loaded(pool), pool) for pool in pools])
@@ -120,9 +113,5 @@ def _run(settings: ServerSettings, loaded: list[tuple[Model, PoolSettings]]) -> 
     for model, _ in loaded:
         plain = "" if model.family.whole or model.family.think else " - all its output is content"
         log.info("Serving %s (%s) at %s%s", model.name, model.family.name, address, plain)
-    with suppress(AttributeError):  # Only glibc holds on to the 20 MB that loading left free.
-        ctypes.CDLL(None).malloc_trim(0)
-    gc.freeze()  # What start-up built lives for good, so the collector need not walk it.
-    # Counting references frees nearly all else. A small middle generation keeps pauses short.
-    gc.set_threshold(20_000, 1, 50)
+    prepare_to_serve()
     server.run([listener])

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Raw
 from msgspec.json import encode
+from msgspec.structs import astuple
 
 from gateway.api.blocks import Block, Piece, Transcript
 from gateway.api.body import prepare
@@ -148,7 +149,7 @@ class ResponsesEncoder(Transcript, Encoder):
         text = block.text
         item: Json
         if block.call:
-            kind, name, namespace = self._toolbox.target(block.call.name)
+            kind, name, namespace = astuple(self._toolbox.target(block.call.name))
             item = {"type": _CALLS[kind], "call_id": block.call.id}
             if kind == SEARCH:
                 arguments = {} if status == "in_progress" else Raw(block.as_object())

@@ -84,7 +84,8 @@ class Threads:
 
 
 def _memory_of(history: Items) -> int:
-    return 2 * history.size + 500 * len(history.values)
+    """One emoji makes a string take four bytes a character, beside its UTF-8."""
+    return 3 * history.size + 500 * len(history.values)
 
 
 async def load_previous(threads: Threads | None, owner: str, name: str) -> Previous:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.api.free_form import as_given, free_form_tool
@@ -17,7 +17,7 @@ SEARCH = "tool_search"
 MAX_NAMESPACE = 256  # Characters. The prompt repeats it for each member.
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True, gc=False):
     """A tool as the client knows it. `kind` is function, custom or tool_search."""
 
     kind: str
@@ -64,8 +64,8 @@ class Toolbox:
         return next(iter(fits)) if len(fits) == 1 else Target("function", name)
 
     def as_given(self, made: Call, sent: Call) -> Call:
-        _, name, namespace = self.target(made.name)
-        return replace(as_given(made, sent), name=joined(namespace, name))
+        target = self.target(made.name)
+        return replace(as_given(made, sent), name=joined(target.namespace, target.name))
 
     def _tool(self, spec: Member, namespace: str | None, place: str) -> Tool:
         own_name = SEARCH if spec.type == SEARCH else spec.name

@@ -66,8 +66,10 @@ def function_tool(
     name: str, description: str | None, parameters: Json | None, strict: bool | None
 ) -> Tool:
     """Declared as Chat would, so that a prompt does not depend on the API."""
-    sent = {"name": name, "description": description, "parameters": parameters, "strict": strict}
-    function = {key: value for key, value in sent.items() if value is not None}
+    function: Json = {"name": name}
+    for key, value in ("description", description), ("parameters", parameters), ("strict", strict):
+        if value is not None:
+            function[key] = value
     return Tool(name, {"type": "function", "function": function}, parameters, bool(strict))
 
 

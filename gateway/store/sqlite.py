@@ -12,7 +12,6 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.json import encode
 
 from gateway.store.items import Items
 from gateway.store.responses import FORMAT, Stored, StoreError, check_format
@@ -22,6 +21,7 @@ log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 60
 BUSY_SECONDS = 5  # How long another process's lock is waited for.
+_MARKS_AT_ONCE = 8
 _SWEEP_ROWS = 200  # In one transaction, so that requests get their turn.
 
 _TABLES = f"""
@@ -37,9 +37,6 @@ CREATE INDEX IF NOT EXISTS responses_by_tip ON responses (tip);
 CREATE INDEX IF NOT EXISTS segments_by_parent ON segments (parent);
 PRAGMA user_version = {FORMAT};
 COMMIT;
-"""
-_LONGEST_KNOWN = """
-SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM segments WHERE id = value) LIMIT 1
 """
 _HISTORY = """
 WITH RECURSIVE chain (depth, row, parent) AS (
@@ -74,8 +71,7 @@ class SqliteStore:
     async def save(self, owner: str, name: str, record: bytes, history: Items) -> None:
         def save(db: sqlite3.Connection) -> None:
             db.execute("BEGIN IMMEDIATE")
-            known = db.execute(_LONGEST_KNOWN, [encode(history.marks[::-1]).decode()]).fetchone()
-            segments = history.segments(known[0] if known else "")
+            segments = history.segments(_longest_known(db, history.marks))
             db.executemany("INSERT INTO segments (id, parent, items) VALUES (?, ?, ?)", segments)
             response = f"{owner}:{name}", time.time() + self._seconds, history.tip, record
             db.execute("INSERT INTO responses VALUES (?, ?, ?, ?)", response)
@@ -170,6 +166,16 @@ def _empty_log(db: sqlite3.Connection) -> None:
         "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE);"
         f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000};"
     )
+
+
+def _longest_known(db: sqlite3.Connection, marks: list[str]) -> str:
+    """The last of the marks that names a segment. It is nearly always among the last few."""
+    for end in range(len(marks), 0, -_MARKS_AT_ONCE):
+        some = marks[max(0, end - _MARKS_AT_ONCE) : end]
+        query = f"SELECT id FROM segments WHERE id IN ({','.join('?' * len(some))})"
+        if found := {mark for (mark,) in db.execute(query, some)}:
+            return max(found, key=some.index)
+    return ""
 
 
 def _live(db: sqlite3.Connection, key: str) -> tuple[str, bytes] | None:

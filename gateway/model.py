@@ -52,8 +52,8 @@ class Job(msgspec.Struct, frozen=True):
 
 
 class Model:
-    def __init__(self, settings: ModelSettings) -> None:
-        files = ModelFiles(settings.model, settings.chat_template)
+    def __init__(self, settings: ModelSettings, files: ModelFiles | None = None) -> None:
+        files = files or ModelFiles(settings.model, settings.chat_template)
         self.family = choose_family(
             files, settings.family, settings.reasoning_parser, settings.tool_call_parser
         )

@@ -14,7 +14,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.engines.connection import ConnectError
-from gateway.engines.engine import Attempt, TokenStream
+from gateway.engines.engine import Attempt
+from gateway.engines.stream import TokenStream
 from gateway.errors import GatewayError, WorkerError, too_long
 from gateway.fleet.pool import Pool
 from gateway.fleet.worker import Rank, Worker

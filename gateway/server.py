@@ -98,8 +98,9 @@ def serve(settings: ServerSettings, pools: Sequence[PoolSettings]) -> None:
 
 def _loaded(pool: PoolSettings) -> Model:
     """Each thread that encodes keeps a table of 16 MB, which the main one may never need."""
+    files = ModelFiles(pool.model, pool.chat_template)  # Here, where Ctrl-C ends a download.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(Model, pool).result()
+        return thread.submit(Model, pool, files).result()
 
 
 def _run(settings: ServerSettings, loaded: list[tuple[Model, PoolSettings]]) -> None:

@@ -10,20 +10,25 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import msgspec
+import regex
 from starlette.requests import Request
 
 from gateway.errors import GatewayError, invalid
 
 T = TypeVar("T")
 
-INLINE_BYTES = 16_384  # Below this, the work costs less than a trip to a thread.
+INLINE_BYTES = 16_384  # Below this, rendering costs less than a trip to a thread.
+# Decoding is quicker, and holds the interpreter on any thread: this much takes 1 to 20 ms.
+INLINE_JSON_BYTES = 1 << 20
 # Few threads, because the event loop waits its turn for the interpreter behind each one.
 _threads = ThreadPoolExecutor(2, "prepare")
 
 MAX_VALUES = 2_000_000  # Decoded, a value can take thirty times its bytes.
 
 _COMPRESSED = ("gzip", "deflate", "br", "zstd")
-_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+_HALF_A_PAIR = regex.compile(
+    rb"\\(?:(?:\\|ud[89ab]..\\ud[c-f]..)(*SKIP)(*FAIL)|ud[89a-f]..)", regex.IGNORECASE
+)
 _PLACE = re.compile(r" - at `\$\.?(.*)`$")
 _OFFSET = re.compile(r"\(byte (\d+)\)")
 _PLAIN = bytes(set(range(256)) - set(b'",[{'))
@@ -56,7 +61,7 @@ def decode(body: bytes, kind: type[T]) -> T:
         except msgspec.DecodeError:
             # JavaScript clients cut strings inside emoji. The half stays in their history, so
             # refusing it would end the conversation.
-            mended = _ESCAPE.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
+            mended = _HALF_A_PAIR.sub(rb"\\ufffd", body)
             return msgspec.json.decode(mended, type=kind, strict=False)
     except msgspec.ValidationError as error:
         place = _PLACE.search(str(error))

@@ -11,7 +11,7 @@ from msgspec.json import encode
 from gateway.api.body import prepare
 from gateway.api.chat_request import free_form_names
 from gateway.api.chat_types import ChatRequest
-from gateway.api.delivery import Encoder
+from gateway.api.delivery import Encoder, is_long
 from gateway.api.free_form import Unwrapper, unwrapped
 from gateway.api.logprobs import scored
 from gateway.api.openai_errors import envelope
@@ -99,8 +99,9 @@ class ChatEncoder(ChatReply, ChunkEncoder):
         self._argument_keys = [(b"", b"")] * len(choices)  # Those of each choice's open call.
 
     async def whole(self, choices: list[list[Event]], usage: Usage) -> Json:
-        is_long = usage.output > (20_000 if self._top is None else 100)
-        return await prepare(lambda: self.completion([*map(Turn, choices)], usage), is_long)
+        return await prepare(
+            lambda: self.completion([*map(Turn, choices)], usage), is_long(usage, self._job.options)
+        )
 
     def start(self) -> bytes:
         role = b'"role":"assistant","content":""'

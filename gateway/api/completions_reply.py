@@ -11,6 +11,7 @@ from msgspec.json import encode
 from gateway.api.body import prepare
 from gateway.api.chat_reply import ChunkEncoder, usage_of
 from gateway.api.completions_request import CompletionRequest, prompts_of
+from gateway.api.delivery import is_long
 from gateway.model import Job
 from gateway.pipeline import Usage
 from parsers.events import Event, Logprob, Turn
@@ -19,7 +20,7 @@ from renderers.conversation import Json
 
 class CompletionEncoder(ChunkEncoder):
     def __init__(self, request: CompletionRequest, job: Job) -> None:
-        self._request, self._tokenizer = request, job.model.tokenizer
+        self._request, self._tokenizer, self._options = request, job.model.tokenizer, job.options
         self._with_usage = bool(request.stream_options and request.stream_options.include_usage)
         self._chunk = {
             "id": f"cmpl-{secrets.token_hex(12)}",
@@ -35,8 +36,10 @@ class CompletionEncoder(ChunkEncoder):
         def fold() -> list[Json]:
             return [self._choice(index, events) for index, events in enumerate(choices)]
 
-        is_long = usage.output > (20_000 if self._request.logprobs is None else 100)
-        return self._chunk | {"choices": await prepare(fold, is_long), "usage": usage_of(usage)}
+        return self._chunk | {
+            "choices": await prepare(fold, is_long(usage, self._options)),
+            "usage": usage_of(usage),
+        }
 
     def start(self) -> bytes:
         return b""  # Load tools time the first chunk as the first token.

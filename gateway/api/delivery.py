@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.api.records import CLIENT_LEFT, Record, record_of
 from gateway.errors import GatewayError, as_gateway_error
+from gateway.options import Options
 from gateway.pipeline import Emit, Usage
 from gateway.settings import ServerSettings
 from parsers.events import Event
@@ -46,6 +47,11 @@ class Encoder(Protocol):
         return False
 
 
+def is_long(usage: Usage, options: Options) -> bool:
+    """Whether folding a reply takes long enough to be done off the event loop."""
+    return usage.output > (20_000 if options.top_logprobs is None else 100)
+
+
 def json_response(body: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(body), status, media_type="application/json")
 
@@ -54,17 +60,17 @@ async def _while_connected(work: Awaitable[Usage], watch: Awaitable[object]) -> 
     """The result of `work`, or None if it was cancelled because `watch` ended first."""
     task, watching = asyncio.current_task(), asyncio.ensure_future(watch)
     assert task
+    is_working, was_stopped = True, False
 
     def stop(_: object) -> None:
-        if is_working:
-            task.cancel()
+        nonlocal was_stopped
+        was_stopped = is_working and task.cancel()
 
-    is_working = True
     watching.add_done_callback(stop)
     try:
         return await work
     except asyncio.CancelledError:
-        if watching.done() and not task.uncancel():
+        if was_stopped and not task.uncancel():
             return None
         raise
     finally:
@@ -138,6 +144,7 @@ class StreamedReply(Response):
             yield from steps
         finally:
             self._blocked -= 1
+            steps.close()  # If cancelled.
 
     def _write(self, data: bytes, more: bool = True) -> Awaitable[None]:
         if not self._started:

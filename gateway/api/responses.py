@@ -9,7 +9,7 @@ from typing import cast
 
 from fastapi import APIRouter, Request, Response
 
-from gateway.api.body import decode, prepare
+from gateway.api.body import INLINE_JSON_BYTES, decode, prepare
 from gateway.api.delivery import json_response
 from gateway.api.guard import owner_of
 from gateway.api.openapi import documented
@@ -27,7 +27,7 @@ from gateway.api.responses_stored import (
 )
 from gateway.api.responses_tools import Toolbox
 from gateway.api.responses_types import Item, ResponsesRequest
-from gateway.api.service import QUICK_TO_DECODE, Asked, Incoming, Service
+from gateway.api.service import Asked, Incoming, Service
 from gateway.errors import invalid
 from gateway.store.responses import ResponseStore, Stored
 from renderers.conversation import ConversationError
@@ -53,7 +53,7 @@ async def _decode(
 ) -> Asked:
     owner, limit = incoming.owner, incoming.max_body_mb
     decoding = partial(decode, incoming.body, ResponsesRequest)
-    request = await prepare(decoding, incoming.size > QUICK_TO_DECODE)
+    request = await prepare(decoding, incoming.size > INLINE_JSON_BYTES)
     if request.store and store is None:
         raise invalid(f"{NO_STORE} Leave store out, or send false.", "store")
     name = request.previous_response_id
@@ -84,7 +84,7 @@ async def _decode(
             as_given=toolbox.as_given,
         )
 
-    return await prepare(read, incoming.size > QUICK_TO_DECODE)
+    return await prepare(read, incoming.size > INLINE_JSON_BYTES)
 
 
 def add_routes(router: APIRouter, service: Service, store: ResponseStore | None) -> None:

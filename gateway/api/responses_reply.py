@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from gateway.api.blocks import Block, Piece, Transcript
 from gateway.api.body import prepare
-from gateway.api.delivery import Encoder
+from gateway.api.delivery import Encoder, is_long
 from gateway.api.free_form import unwrapped
 from gateway.api.logprobs import scored
 from gateway.api.packed import packed
@@ -71,8 +71,7 @@ class ResponsesEncoder(Transcript, Encoder):
         self._delta = b""
 
     async def whole(self, choices: list[list[Event]], usage: Usage) -> Raw:
-        is_long = usage.output > (20_000 if self._job.options.top_logprobs is None else 100)
-        await prepare(lambda: self.events(0, choices[0]), is_long)
+        await prepare(lambda: self.events(0, choices[0]), is_long(usage, self._job.options))
         return await self._finished(usage)
 
     def start(self) -> bytes:

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from gateway.admission import Admission
 from gateway.api.blocks import Transcript
-from gateway.api.body import INLINE_BYTES, prepare, read_body
+from gateway.api.body import INLINE_BYTES, INLINE_JSON_BYTES, prepare, read_body
 from gateway.api.delivery import Encoder, StreamedReply, WholeReply
 from gateway.api.free_form import as_given
 from gateway.api.guard import owner_of
@@ -31,7 +31,6 @@ from gateway.store.turns import AsGiven, TurnMemory, restored
 from parsers.events import Event
 from renderers.conversation import Conversation
 
-QUICK_TO_DECODE = 1 << 20  # Bytes that take a millisecond, most of it holding the interpreter.
 # Those of Codex, Claude Code and OpenCode.
 _CONVERSATION_HEADERS = ("session-id", "x-claude-code-session-id", "x-session-affinity")
 
@@ -65,7 +64,7 @@ Decoder = Callable[[Incoming], Awaitable[Asked]]
 
 def plain_decoder(read: Callable[[Incoming], Asked]) -> Decoder:
     """For an API whose requests hold all that they need."""
-    return lambda incoming: prepare(partial(read, incoming), incoming.size > QUICK_TO_DECODE)
+    return lambda incoming: prepare(partial(read, incoming), incoming.size > INLINE_JSON_BYTES)
 
 
 class Service:

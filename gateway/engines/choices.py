@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.engines.engine import Engine, TokenId, TokenStream, finite
+from gateway.engines.engine import Engine, TokenId, finite
 from gateway.engines.refusals import refusal
+from gateway.engines.stream import TokenStream
 from gateway.errors import WorkerError
 from parsers.events import Logprob
 

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import httpx
+from aiohappyeyeballs import start_connection
+from cachetools import TTLCache
 from msgspec import Raw, json
 
 from gateway.engines.wire import Wire, WireError
 from renderers.conversation import Json
 
 IDLE_SECONDS = 3  # The engines close an idle connection after 5.
+_LOOKUP_SECONDS = 10
 _default_tls = cache(ssl.create_default_context)  # Making one reads every system certificate.
 
 
@@ -41,12 +46,13 @@ class Connection:
         tls = tls or _default_tls()
         parts = httpx.URL(url)
         self._tls = tls if parts.scheme == "https" else None
-        self._address = parts.raw_host.decode(), parts.port or (443 if self._tls else 80)
+        self._host, self._port = parts.raw_host.decode(), parts.port or (443 if self._tls else 80)
         self._prefix = parts.raw_path.decode().rstrip("/")
         self._headers = _lines(
             {"host": parts.netloc.decode(), "content-type": "application/json"} | headers
         )
         self._connect_seconds = connect_seconds
+        self._lookups: TTLCache[str, asyncio.Future[Any]] = TTLCache(1, _LOOKUP_SECONDS)
         self._idle: dict[Wire, asyncio.TimerHandle] = {}
         self.control = httpx.AsyncClient(
             base_url=url,
@@ -96,13 +102,25 @@ class Connection:
         return None
 
     async def _connect(self) -> Wire:
-        loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._connect_seconds):
-                _, wire = await loop.create_connection(Wire, *self._address, ssl=self._tls)
+                addresses = await asyncio.shield(self._resolved())
+                plain = await start_connection(addresses, happy_eyeballs_delay=0.25)
+                _, wire = await asyncio.get_running_loop().create_connection(Wire, sock=plain)
+                if self._tls:
+                    await wire.start_tls(self._tls, self._host)
         except OSError as error:  # Time-outs and TLS errors are among these.
+            self._lookups.clear()  # The worker may have moved.
             raise ConnectError from error
         return wire
+
+    def _resolved(self) -> asyncio.Future[Any]:
+        """A burst of requests shares one look-up."""
+        if (lookup := self._lookups.get(self._host)) is None:
+            loop = asyncio.get_running_loop()
+            finding = loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+            lookup = self._lookups[self._host] = asyncio.ensure_future(finding)
+        return lookup
 
     def notify(self, path: str, body: object) -> None:
         """Post in the background, so that a task being cancelled can do it."""

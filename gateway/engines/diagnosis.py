@@ -13,8 +13,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.engines.advice import advice_for
-from gateway.engines.engine import Attempt, Engine, TokenStream
+from gateway.engines.engine import Attempt, Engine
 from gateway.engines.probe import greedy, obeys_grammars
+from gateway.engines.stream import TokenStream
 from gateway.errors import GatewayError, WorkerError
 from parsers.grammar import Constant, FreeText, Grammar, Token
 from renderers.tokenizer import Tokenizer

@@ -9,16 +9,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gateway.engines.connection import Connection
-from gateway.engines.engine import (
-    Attempt,
-    Engine,
-    Sight,
-    TokenId,
-    TokenStream,
-    finite,
-    int64,
-)
+from gateway.engines.engine import Attempt, Engine, Sight, TokenId, finite, int64
 from gateway.engines.refusals import refusal
+from gateway.engines.stream import TokenStream
 from gateway.errors import WorkerError
 from parsers.events import Logprob
 from renderers.conversation import Json

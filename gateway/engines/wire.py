@@ -1,12 +1,13 @@
 """One HTTP/1.1 connection to a worker, which hands over a response's body as it arrives.
 
-An HTTP client wakes a task for each piece of a body, and that is a third of what a token costs.
+An HTTP client wakes a task for each piece of a body, and that is a fifth of what a token costs.
 Here the reader is called from the socket's own callback. httptools does the parsing.
 """
 
 from __future__ import annotations
 
 import asyncio
+import ssl
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -22,6 +23,9 @@ class WireError(Exception):
 class Wire(asyncio.Protocol):
     """Carries one request at a time."""
 
+    _socket: asyncio.Transport
+    _transport: asyncio.Transport  # The socket, or the TLS layer over it.
+
     def __init__(self) -> None:
         self.status = self._head_bytes = 0
         self._complete = self._keep_alive = False
@@ -31,7 +35,8 @@ class Wire(asyncio.Protocol):
         self._parser = HttpResponseParser(self)
         self._loop = asyncio.get_running_loop()
         self._reader: Callable[[bytes], object] | None = None
-        self._waiter: asyncio.Future[None] = self._loop.create_future()
+        self._waiter = self._nobody = self._loop.create_future()
+        self._nobody.set_result(None)
 
     @property
     def at_end(self) -> bool:
@@ -41,31 +46,34 @@ class Wire(asyncio.Protocol):
     def is_reusable(self) -> bool:
         return self.at_end and self._keep_alive and not self._broken
 
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        secured = await self._loop.start_tls(self._socket, self, context, server_hostname=host)
+        self._transport = cast("asyncio.Transport", secured)
+
     async def request(self, message: Sequence[bytes | memoryview]) -> None:
         """Returns once the response has a status."""
         self.status, self._head_bytes, self._complete = 0, 0, False
         if not self._broken:
             self._transport.writelines(message)
-        await self._wait()
+        await self._wait(None)
 
     async def read(self, reader: Callable[[bytes], object]) -> None:
         """Call `reader` with the body of each socket read, until it gives True or the body ends."""
-        self._reader = reader
-        try:
-            await self._wait()
-        finally:
-            self._reader = None
+        await self._wait(reader)
 
     def close(self, why: str = "it was closed") -> None:
         self._broken = self._broken or why
         self._transport.abort()
 
-    def _wait(self) -> asyncio.Future[None]:
-        self._waiter = self._loop.create_future()
-        if not self._broken:
-            self._transport.resume_reading()
-        self._deliver()
-        return self._waiter
+    async def _wait(self, reader: Callable[[bytes], object] | None) -> None:
+        self._reader, self._waiter = reader, self._loop.create_future()
+        try:
+            if not self._broken:
+                self._socket.resume_reading()
+            self._deliver()
+            await self._waiter
+        finally:  # Both can lead back to the request, and would keep its text in memory.
+            self._reader, self._waiter = None, self._nobody
 
     def _deliver(self) -> None:
         """For a waiter that is still waiting."""
@@ -87,7 +95,7 @@ class Wire(asyncio.Protocol):
     # What the event loop and the parser call.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast("asyncio.Transport", transport)
+        self._socket = self._transport = cast("asyncio.Transport", transport)
 
     def data_received(self, data: bytes) -> None:
         if self._complete:
@@ -105,7 +113,9 @@ class Wire(asyncio.Protocol):
         if not self._waiter.done():
             self._deliver()
         elif not self._complete:
-            self._transport.pause_reading()  # So a slow client slows its worker.
+            # So a slow client slows its worker. A paused TLS layer would read on, and drop
+            # what it held when the worker closed.
+            self._socket.pause_reading()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._broken = self._broken or "the worker closed it"

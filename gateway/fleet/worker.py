@@ -96,6 +96,8 @@ class Worker:
     def got_a_token(self, patience: asyncio.Timeout) -> None:
         self.waiting.pop(patience, None)
         self._served_at = monotonic()
+        if patience.when() is not None:  # It was given up on just now, and goes on after all.
+            patience.reschedule(None)
 
     def give_up_waiting(self, seconds: float) -> None:
         """End the attempts that have waited this long with no token, theirs or another's."""

@@ -12,7 +12,6 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-
 from gateway.store.items import Items
 from gateway.store.responses import FORMAT, Stored, StoreError, check_format
 
@@ -174,7 +173,7 @@ def _longest_known(db: sqlite3.Connection, marks: list[str]) -> str:
         some = marks[max(0, end - _MARKS_AT_ONCE) : end]
         query = f"SELECT id FROM segments WHERE id IN ({','.join('?' * len(some))})"
         if found := {mark for (mark,) in db.execute(query, some)}:
-            return max(found, key=some.index)
+            return next(mark for mark in reversed(some) if mark in found)
     return ""
 
 

@@ -1,18 +1,24 @@
 """The connection that carries a worker's token stream, against a server that writes raw bytes."""
 
 import asyncio
+import socket
+import ssl
 from contextlib import AsyncExitStack
 
 import pytest
+import trustme
+import uvloop
 
 from gateway.engines import connection as module
-from gateway.engines.connection import Connection
+from gateway.engines.connection import ConnectError, Connection
 from gateway.engines.wire import WireError
 from tests.support.gateway import until
 
 OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = OK + b"content-length: 2\r\n\r\nhi"
 CHUNKED = OK + b"transfer-encoding: chunked\r\n\r\n1\r\nh\r\n1;x=y\r\ni\r\n0\r\na: b\r\n\r\n"
+PURPOSES = ssl.Purpose.CLIENT_AUTH, ssl.Purpose.SERVER_AUTH
+TCP = socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, ""
 
 
 class Raw:
@@ -117,3 +123,50 @@ async def test_a_body_that_nobody_reads_waits_at_the_worker(connect):
     await wire.read(body.extend)
     connection.release(wire)
     assert len(body) == size
+
+
+@pytest.mark.parametrize("run", [uvloop.run, asyncio.run])
+def test_a_reader_that_is_behind_loses_nothing_when_a_tls_worker_closes(run):
+    authority = trustme.CA()
+    serving, trusting = (ssl.create_default_context(purpose) for purpose in PURPOSES)
+    authority.issue_cert("localhost").configure_cert(serving)
+    authority.configure_trust(trusting)
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"{}")
+        for piece in (OK + b"content-length: 3\r\n\r\n", b"a", b"b", b"c"):
+            writer.write(piece)
+            await asyncio.sleep(0.01)
+        writer.transport.abort()
+
+    async def main():
+        async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=serving) as server:
+            port = server.sockets[0].getsockname()[1]
+            connection = Connection(f"https://localhost:{port}", tls=trusting)
+            wire, body = await connection.post("/go", {}, {}), bytearray()
+            await asyncio.sleep(0.2)
+            await wire.read(body.extend)
+            wire.close()
+            await connection.close()
+            misnamed = Connection(f"https://127.0.0.1:{port}", tls=trusting)
+            with pytest.raises(ConnectError):
+                await exchange(misnamed)
+            await misnamed.close()
+            return body
+
+    assert run(main()) == b"abc"
+
+
+async def test_a_burst_shares_one_look_up_and_gets_past_a_dead_address(connect, monkeypatch):
+    _, connection = await connect(SIZED)
+    names = []
+
+    async def find(name, port, **_):
+        names.append(name)
+        return [(*TCP, ("127.0.0.1", each)) for each in (closed.getsockname()[1], port)]
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", find)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        replies = await asyncio.gather(*(exchange(connection) for _ in range(5)))
+    assert (replies, names) == ([(200, b"hi")] * 5, ["localhost"])

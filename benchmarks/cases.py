@@ -35,6 +35,8 @@ class Group(NamedTuple):
     crossed: bool = False  # Every API on every model. If not, Chat on all and all on the first.
     alone: bool = False  # Only Chat on the first model.
     swaps: bool = False  # The same, and again with each library swapped for its rival.
+    # Gateways get a core to themselves. Where the system happens to put them moves a token's cost.
+    pinned: bool = False
     engine: str = "vllm"
 
 
@@ -91,7 +93,7 @@ GROUPS = {
             Case("10 images", images=10, rounds=3),
         ]
     ),
-    "paced": Group([PACED]),
+    "paced": Group([PACED], pinned=True),
     "tokens": Group(
         [
             replace(BRISK, name="English"),
@@ -139,11 +141,12 @@ GROUPS = {
     ),
     "libraries": Group(
         [
-            replace(PACED, name="100 paced streams", clients=100, reply=100, rate=100, rounds=3),
-            Case("short, not streamed", clients=16, stream=False),
+            replace(PACED, name="100 paced streams", clients=100, reply=100, rate=100, rounds=5),
+            Case("short, not streamed", clients=16, stream=False, rounds=50),
             replace(AGENT, name="100,000 tokens, cold", warm=False),
         ],
         swaps=True,
+        pinned=True,
     ),
     "open": Group([OPEN], alone=True),
 }

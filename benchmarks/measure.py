@@ -11,7 +11,7 @@ from typing import NamedTuple
 from benchmarks.apis import APIS, CHAT, Api
 from benchmarks.cases import WARM
 from benchmarks.client import Client
-from benchmarks.process import running
+from benchmarks.process import apart, running
 from benchmarks.swapped import SWAPS, TIKTOKEN
 from benchmarks.worker import ReplayWorker
 from gateway.model_files import ModelFiles
@@ -72,6 +72,8 @@ async def measure(name, group, models, seed):
                 for home in set(homes.values())
             }
         gateways = {target: started[home].result() for target, home in homes.items()}
+        if group.pinned:
+            stack.enter_context(apart(gateways.values()))
 
         def clients(case):
             return {

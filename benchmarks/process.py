@@ -1,11 +1,12 @@
 """The real command as a process, with default settings and a key, and what Linux says of it."""
 
 import asyncio
+import os
 import re
 import sys
 import tempfile
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import aiohttp
@@ -17,7 +18,7 @@ KEY = "benchmark-key"
 
 class Gateway:
     def __init__(self, pid, http, start_seconds):
-        self.http, self.start_seconds = http, start_seconds
+        self.pid, self.http, self.start_seconds = pid, http, start_seconds
         self._folder = Path(f"/proc/{pid}")
         self._clock = ~pid << 3 | 2  # As clock_getcpuclockid gives it. It counts every thread.
 
@@ -37,6 +38,19 @@ class Gateway:
     def memory_mb(self, field):
         """VmRSS is what it holds now, and VmHWM the most that it has held."""
         return int(re.search(rf"{field}:\s*(\d+)", (self._folder / "status").read_text())[1]) / 1024
+
+
+@contextmanager
+def apart(gateways):
+    """Their event loops on one core, and this process on the others."""
+    cores = os.sched_getaffinity(0)
+    for gateway in gateways:
+        os.sched_setaffinity(gateway.pid, {max(cores)})
+    os.sched_setaffinity(0, cores - {max(cores)} or cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 @asynccontextmanager

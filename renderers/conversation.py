@@ -153,7 +153,11 @@ class Conversation(Struct, frozen=True, dict=True):
 
     def declared_tools(self) -> list[Tool]:
         """The request's tools, then those that messages add."""
-        return [*self.tools, *(tool for message in self.messages for tool in message.tools)]
+        return [*self.tools, *self._added_tools]
+
+    @cached_property
+    def _added_tools(self) -> list[Tool]:
+        return [tool for message in self.messages if message.tools for tool in message.tools]
 
     def callable_tools(self) -> list[Tool]:
         """The tools that the reply may call."""

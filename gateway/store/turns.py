@@ -74,15 +74,9 @@ class TurnMemory:
         for at, message in enumerate(messages[:MAX_MESSAGES]):
             if message.calls:
                 places.setdefault(f"{owner}:{message.calls[0].id}", at)
-        turns: dict[str, Message] = {}
-        missing = []
-        for key in reversed(places):
-            try:
-                turns[key] = self._local[key]
-            except KeyError:
-                missing.append(key)
-        if missing:
-            turns |= await self._fetch(missing)
+        turns = {key: turn for key in places if (turn := self._local.get(key))}
+        if self._shared and len(turns) < len(places):
+            turns |= await self._fetch([key for key in reversed(places) if key not in turns])
         found, room = {}, MAX_RESTORED
         for key, at in reversed(places.items()):
             if (turn := turns.get(key)) and (room := room - sum(map(len, _texts(turn)))) >= 0:

@@ -45,7 +45,7 @@ def _sizes(base, label, sizes, fields):
 
 
 def _rounds(tokens):
-    return 3 if tokens >= 500_000 else 10
+    return 8 if tokens >= 500_000 else 10
 
 
 def _prompts(base, label):

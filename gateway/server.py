@@ -34,7 +34,7 @@ class Server(uvicorn.Server):
     def __init__(
         self, settings: ServerSettings, loaded: Sequence[tuple[Model, PoolSettings]]
     ) -> None:
-        self._settings = settings
+        self._settings, self._is_hurried = settings, False
         self._admission = Admission(settings)
         config = uvicorn.Config(
             create_app(settings, loaded, self._admission),
@@ -56,10 +56,17 @@ class Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if sig == signal.SIGTERM:  # Balancers take a moment to learn that we are going.
             self.config.timeout_lame_duck = self._settings.drain_delay_seconds
+        if sig == signal.SIGINT and self._admission.draining and not self._is_hurried:
+            # uvicorn would drop the streams without a word, and still does on a third Ctrl-C.
+            self._is_hurried = True
+            asyncio.get_running_loop().call_soon_threadsafe(self._admission.close)
+            return
         self._admission.draining = True
         super().handle_exit(sig, frame)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if count := self._admission.in_flight:
+            log.info("Stopping once the replies under way end (%d). Ctrl-C ends them now.", count)
         seconds = self.config.timeout_lame_duck + self._settings.drain_seconds
         deadline = asyncio.get_running_loop().call_later(seconds, self._admission.close)
         await super().shutdown(sockets)

@@ -6,6 +6,7 @@ import msgspec
 
 from gateway.api.chat_types import (
     HARMLESS,
+    INSTEAD_OF_SALT,
     REFUSED,
     ChatMessage,
     ChatRequest,
@@ -36,7 +37,7 @@ _ADVICE = {
     "functions": "Use tools.",
     "function_call": "Use tool_choice.",
     "guided_json": "Use response_format.",
-    "cache_salt": "--isolate-caches gives each key its own.",
+    "cache_salt": INSTEAD_OF_SALT,
 }
 
 

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from gateway.options import Budget, Options, Sampling
 
 MAX_CHOICES = 128
+INSTEAD_OF_SALT = "--isolate-caches gives each key its own."
 MAX_STOPS, LONGEST_STOP = 64, 1024
 
 Count = Annotated[int, Meta(ge=1)]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, cast
 
 from msgspec import Meta
 
-from gateway.api.chat_types import MAX_CHOICES, MAX_STOPS, OpenAIRequest
+from gateway.api.chat_types import INSTEAD_OF_SALT, MAX_CHOICES, MAX_STOPS, OpenAIRequest
 from gateway.errors import invalid
 from gateway.model import Job, Model
 from gateway.options import Options
@@ -65,7 +65,7 @@ _ZERO_COUNTS = ("prompt_logprobs", "thinking_token_budget")
 _ADVICE = {
     "response_format": "Use /v1/chat/completions.",
     "priority": "Each key has its priority, in --key-file.",
-    "cache_salt": "--isolate-caches gives each key its own.",
+    "cache_salt": INSTEAD_OF_SALT,
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from gateway.api.chat_types import INSTEAD_OF_SALT
 from gateway.api.history import (
     History,
     function_tool,
@@ -71,6 +72,8 @@ def conversation_of(request: MessagesRequest) -> Conversation:
 
 
 def options_of(request: MessagesRequest) -> Options:
+    if request.cache_salt:
+        raise invalid(f"cache_salt is not supported. {INSTEAD_OF_SALT}", "cache_salt")
     stops = [stop for stop in request.stop_sequences or () if stop]
     return Options(
         sampling=request.given(),

@@ -105,6 +105,7 @@ class MessagesRequest(Sampling, kw_only=True):
     system: str | list[Part] | None = None
     stream: bool | None = None
     store: bool | None = None
+    cache_salt: Any = None  # vLLM's, and refused.
 
     tools: list[ToolSpec] | None = None
     tool_choice: ToolChoice | None = None

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.api.chat_types import Count, Name
+from gateway.api.chat_types import INSTEAD_OF_SALT, Count, Name
 from gateway.options import Budget, Sampling
 
 
@@ -111,6 +111,7 @@ class ResponsesRequest(Sampling, kw_only=True):
     background: Any = None
     conversation: Any = None
     prompt: Any = None
+    cache_salt: Any = None
 
     def items(self) -> list[Item]:
         if isinstance(self.input, str):
@@ -118,9 +119,10 @@ class ResponsesRequest(Sampling, kw_only=True):
         return self.input or []
 
 
-# OpenAI's fields that would change the reply and that we cannot honour, with what to do instead.
+# Fields that would change the reply and that we cannot honour, with what to do instead.
 REFUSED = {
     "background": "Use stream.",
     "conversation": "Use previous_response_id.",
     "prompt": "Send the text as instructions.",
+    "cache_salt": INSTEAD_OF_SALT,
 }

@@ -158,6 +158,19 @@ async def test_on_sigterm_readiness_fails_and_streams_end_by_the_deadline(serve)
     assert len(gateway.worker.aborted) == 1
 
 
+async def test_a_second_ctrl_c_ends_streams_at_once_with_an_error(serve):
+    gateway = await serve()
+    gateway.says(answer(), pause_at=2)
+    async with gateway.streaming() as response:
+        gateway.process.send_signal(signal.SIGINT)
+        await until(lambda: "Ctrl-C ends them now" in gateway.process.log.read_text())
+        gateway.process.send_signal(signal.SIGINT)
+        last = events_of((await response.aread()).decode())[-1]
+    await asyncio.wait_for(gateway.process.wait(), 20)
+    assert last["error"]["code"] == "shutting_down"
+    assert "Traceback" not in gateway.process.log.read_text()
+
+
 NGINX = """daemon off; master_process off; pid nginx.pid; error_log error.log; events {}
 http {
   access_log off;

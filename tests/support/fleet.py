@@ -86,7 +86,7 @@ async def until_metric(gateway, pattern, value):
 
 @asynccontextmanager
 async def gateway_process(folder, *options, env=None, command=COMMAND):
-    """The real command. Its `url` is set, and its logs are in `folder`."""
+    """The real command. Its `url` and `log` are set, and its logs are in `folder`."""
     folder.mkdir(exist_ok=True)
     with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
         process = await asyncio.create_subprocess_exec(
@@ -101,6 +101,7 @@ async def gateway_process(folder, *options, env=None, command=COMMAND):
         said = (folder / "err").read_text()
         assert process.returncode is None, said
         process.url = re.search(r"Serving .* at (\S+)", said)[1]
+        process.log = folder / "err"
         yield process
     finally:
         if process.returncode is None:

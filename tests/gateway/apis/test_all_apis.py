@@ -215,3 +215,12 @@ async def test_every_family_gives_one_prompt_and_one_reply(start, family_folders
     assert len({str(sent["token_ids"]) for sent in gateway.worker.requests}) == 1
     assert chat["content"] == output[-2]["content"][0]["text"] == content[-2]["text"]
     assert json.loads(output[-1]["arguments"]) == content[-1]["input"] == {"city": "Oslo"}
+
+
+@pytest.mark.parametrize("api", ["chat/completions", "completions", "responses", "messages"])
+async def test_a_clients_own_cache_salt_is_refused_rather_than_ignored(gateway, api):
+    said = {"responses": {"input": "Hi"}, "completions": {"prompt": "Hi"}}.get(
+        api, {"messages": HI}
+    )
+    response = await gateway.http.post(f"/v1/{api}", json=said | {"cache_salt": "mine"})
+    assert response.status_code == 400 and "--isolate-caches" in response.text

@@ -18,7 +18,7 @@ from gateway.local.shape import shape_of
 from gateway.model_files import ModelFiles
 
 KEY_VARIABLE = "XTML_LOCAL_WORKER_KEY"
-_EXTRA = ("aiohttp", "llguidance", "numpy", "onnx", "onnxruntime")
+_EXTRA = ("aiohttp", "llguidance", "onnx", "onnxruntime")
 
 
 def check_runnable(files: ModelFiles) -> None:

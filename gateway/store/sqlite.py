@@ -132,7 +132,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)  # SQLite gives its side files the same mode.
-    db = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None)
+    db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
     try:
         check_format(db.execute("PRAGMA user_version").fetchone()[0] or FORMAT)
         # Rows are tens of kilobytes, and each page costs a system call.

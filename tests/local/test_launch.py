@@ -132,7 +132,7 @@ def test_a_missing_extra_gets_an_install_hint(tmp_path, monkeypatch):
 def test_the_launcher_imports_nothing_heavy():
     script = "import sys, gateway.local.launch; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "onnx", "onnxruntime", "llguidance", "huggingface_hub"} & set(loaded)
+    assert not {"onnx", "onnxruntime", "llguidance", "huggingface_hub"} & set(loaded)
 
 
 def test_a_worker_that_cannot_load_ends_the_gateway_with_the_reason(run, folder):

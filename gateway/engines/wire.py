@@ -1,6 +1,6 @@
 """One HTTP/1.1 connection to a worker, which hands over a response's body as it arrives.
 
-An HTTP client wakes a task for each piece of a body, and that is a quarter of what a token would cost.
+An HTTP client wakes a task for each piece of a body, which adds about 7 µs to a token.
 Here the reader is called from the socket's own callback. httptools does the parsing.
 """
 

@@ -81,7 +81,7 @@ def create_app(
         },
     )
     chat.add_routes(app.router, service)
-    responses.add_routes(app.router, service, store)
+    responses.add_routes(app.router, service, store, settings.history_cache_mb)
     messages.add_routes(app.router, service)
     completions.add_routes(app.router, service)
     models.add_routes(app.router, catalog)

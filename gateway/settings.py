@@ -236,6 +236,9 @@ class ServerSettings(BaseModel):
         "redis://HOST:PORT or none. Default: a file in your data folder.",
     )
     store_days: float = Field(30, gt=0, le=36_500, description="How long a response is stored.")
+    history_cache_mb: int = Field(
+        64, ge=0, description="Memory for Responses conversations already decoded."
+    )
     no_turn_memory: bool = Field(False, description="Do not restore reasoning that clients drop.")
     turn_memory_mb: int = Field(256, ge=1, description="Space for remembered turns.")
     turn_memory_hours: float = Field(

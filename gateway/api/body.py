@@ -17,14 +17,12 @@ from gateway.errors import GatewayError, invalid
 
 T = TypeVar("T")
 
-INLINE_BYTES = 16_384  # Below this, rendering costs less than a trip to a thread.
-# Decoding is quicker, and holds the interpreter on any thread: this much takes 1 to 20 ms.
-INLINE_JSON_BYTES = 1 << 20
 # Few threads, because the event loop waits its turn for the interpreter behind each one.
 _threads = ThreadPoolExecutor(2, "prepare")
 
 MAX_VALUES = 2_000_000  # Decoded, a value can take thirty times its bytes.
 
+_STRETCH_BYTES = 16_384
 _COMPRESSED = ("gzip", "deflate", "br", "zstd")
 _HALF_A_PAIR = regex.compile(
     rb"\\(?:(?:\\|ud[89ab]..\\ud[c-f]..)(*SKIP)(*FAIL)|ud[89a-f]..)", regex.IGNORECASE
@@ -78,8 +76,8 @@ def _has_too_many_values(body: bytes) -> bool:
         return False
     count, quotes = 0, 0
     marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _PLAIN)
-    for at in range(0, len(marks), INLINE_BYTES):
-        stretches = marks[at : at + INLINE_BYTES].split(b'"')
+    for at in range(0, len(marks), _STRETCH_BYTES):
+        stretches = marks[at : at + _STRETCH_BYTES].split(b'"')
         count += sum(map(len, stretches[quotes % 2 :: 2]))
         quotes += len(stretches) - 1
         if count > MAX_VALUES:
@@ -113,8 +111,14 @@ def _words_for(kind: type, place: str) -> list[str]:
     return [str(word) for node in nodes for word in getattr(node, "values", ())]
 
 
-def is_heavy(body: bytes) -> bool:
-    return len(body) > INLINE_BYTES
+def slow_to_decode(size: int) -> bool:
+    """Decoding holds the interpreter on any thread, and this many bytes take 1 to 20 ms."""
+    return size > 1 << 20
+
+
+def slow_to_render(size: int) -> bool:
+    """For fewer bytes, work on each token costs less than a trip to a thread."""
+    return size > 16_384
 
 
 async def prepare(work: Callable[[], T], heavy: bool) -> T:

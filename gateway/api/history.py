@@ -90,6 +90,16 @@ class History:
         self._turn: tuple[list[str], list[str], list[Call]] | None = None
         self._loaded: list[Tool] = []
 
+    def copy(self) -> History:
+        """One that can go on, or finish, and leave this one as it is."""
+        twin = History(self._tools)
+        twin._declared, twin._newest = self._declared.copy(), self._newest.copy()
+        twin._messages, twin._loaded = self._messages.copy(), self._loaded.copy()
+        if self._turn:
+            thoughts, texts, calls = self._turn
+            twin._turn = thoughts.copy(), texts.copy(), calls.copy()
+        return twin
+
     def say(self, role: Role, parts: Sequence[Part]) -> None:
         self._end_turn()
         self._place_tools()

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Raw
 from msgspec.structs import asdict, replace
 
-from gateway.api.body import decode, is_heavy, prepare
+from gateway.api.body import decode, prepare, slow_to_render
 from gateway.api.chat import chat_asked
 from gateway.api.chat_reply import ChatEncoder
 from gateway.api.chat_types import ChatRequest
@@ -57,7 +57,7 @@ class InspectingEncoder(ChatEncoder):
             tokens = {"ids": Raw(prompt.json), "stop_ids": list(self._job.output.stop_ids)}
             return named_event("prompt", about | tokens | self._spellings(used))
 
-        self._prompt = await prepare(event, is_heavy(prompt.json))
+        self._prompt = await prepare(event, slow_to_render(len(prompt.json)))
 
     def _spellings(self, ids: Iterable[int]) -> Json:
         """Each id's bytes, once in a stream. Not text, since a token may hold half a character."""

@@ -25,8 +25,8 @@ from gateway.pipeline import Usage
 from parsers.events import Event, Reasoning, Text
 from renderers.conversation import Json
 
-Save = Callable[[str, bytes], Awaitable[None]]
-"""Stores a response under its id."""
+Save = Callable[[Json], Awaitable[None]]
+"""Stores a finished response."""
 
 ID_DIGITS = 32
 _OVERFLOW = "context_length_exceeded"
@@ -54,6 +54,7 @@ class ResponsesEncoder(Transcript, Encoder):
     def __init__(
         self,
         request: ResponsesRequest,
+        echo: dict[str, Raw],
         toolbox: Toolbox,
         user_agent: str,
         save: Save | None,
@@ -62,7 +63,7 @@ class ResponsesEncoder(Transcript, Encoder):
         super().__init__()
         self._job, self._toolbox, self._save = job, toolbox, save
         self._token = secrets.token_hex(ID_DIGITS // 2)
-        self._head = _head(f"resp_{self._token}", request, job)
+        self._head = _head(f"resp_{self._token}", request, job) | echo
         self._head["store"] = save is not None
         self._packs = "reasoning.encrypted_content" in (request.include or ())
         self._is_codex = "codex" in user_agent.lower()
@@ -70,7 +71,7 @@ class ResponsesEncoder(Transcript, Encoder):
         self._output: list[Json] = []
         self._delta = b""
 
-    async def whole(self, choices: list[list[Event]], usage: Usage) -> Raw:
+    async def whole(self, choices: list[list[Event]], usage: Usage) -> Json:
         await prepare(lambda: self.events(0, choices[0]), is_long(usage, self._job.options))
         return await self._finished(usage)
 
@@ -172,16 +173,17 @@ class ResponsesEncoder(Transcript, Encoder):
     def _status(self) -> str:
         return "incomplete" if self.finish and self.finish.reason == "length" else "completed"
 
-    async def _finished(self, usage: Usage) -> Raw:
+    async def _finished(self, usage: Usage) -> Json:
         """The client hears of success only once the response is stored."""
         status = self._status()
         ending: Json = {"completed_at": int(time.time())}
         if status == "incomplete":
             ending = {"incomplete_details": {"reason": "max_output_tokens"}}
-        data = encode(self._response(status, output=self._output, usage=_usage(usage), **ending))
+        output = Raw(encode(self._output))  # Once, for the store and the client.
+        response = self._response(status, output=output, usage=_usage(usage), **ending)
         if self._save:
-            await self._save(self._head["id"], data)
-        return Raw(data)
+            await self._save(response)
+        return response
 
     def _response(self, status: str, **fields: object) -> Json:
         return self._head | {"status": status} | fields
@@ -196,8 +198,18 @@ def _framed(kind: str, number: int, fields: Json) -> bytes:
     return named_event(name, {"type": name, "sequence_number": number} | fields)
 
 
+def echo_of(request: ResponsesRequest) -> dict[str, Raw]:
+    """The fields of a response that repeat the request and may be long, the steadiest first."""
+    fields = {
+        "tools": [spec for spec in request.tools or () if is_served(spec)],
+        "text": {"format": (request.text and request.text.format) or {"type": "text"}},
+        "instructions": request.instructions,
+    }
+    return {name: Raw(encode(value)) for name, value in fields.items()}
+
+
 def _head(response_id: str, request: ResponsesRequest, job: Job) -> Json:
-    """A response before it has output. Most of it repeats the request."""
+    """A response before it has output, without its echo."""
     return {
         "id": response_id,
         "object": "response",
@@ -208,12 +220,9 @@ def _head(response_id: str, request: ResponsesRequest, job: Job) -> Json:
         "error": None,
         "incomplete_details": None,
         "previous_response_id": request.previous_response_id,
-        "instructions": request.instructions,
         "metadata": request.metadata or {},
-        "tools": Raw(encode([spec for spec in request.tools or () if is_served(spec)])),
         "tool_choice": request.tool_choice or "auto",
         "parallel_tool_calls": job.conversation.parallel_calls,
-        "text": {"format": (request.text and request.text.format) or {"type": "text"}},
         "reasoning": {"effort": request.reasoning and request.reasoning.effort, "summary": None},
         "max_output_tokens": request.max_output_tokens,
         "temperature": job.options.sampling["temperature"],

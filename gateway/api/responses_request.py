@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -44,26 +45,42 @@ HOSTED_ITEMS = frozenset(
 )
 
 
-def conversation_of(
-    request: ResponsesRequest, earlier: Sequence[Item], toolbox: Toolbox
-) -> Conversation:
-    """`earlier` is what previous_response_id stands for. `toolbox` learns of every tool."""
-    choice, named, offered = _choice(request.tool_choice or "auto", toolbox)
-    specs = request.tools or ()
-    # With no search that the client runs, nothing would ever load a deferred tool.
-    can_search = offered(SEARCH) and any(s.type == SEARCH and is_served(s) for s in specs)
-    history = History(
-        tool
-        for tool, deferred in toolbox.add(specs, "tools")
-        if not (deferred and can_search) or tool.name == named
-    )
-    if request.instructions:
-        history.say("system", [request.instructions])
-    for item in earlier:
-        _read(item, history, toolbox, "previous_response_id")
-    for at, item in enumerate(request.items()):
-        _read(item, history, toolbox, f"input[{at}]")
-    messages, tools = history.finish(offered)
+class Reading(NamedTuple):
+    """A request's tools, its instructions and some items. It stays as it is, so turns share it."""
+
+    history: History
+    toolbox: Toolbox  # It knows of every tool.
+
+    @classmethod
+    def begun(cls, request: ResponsesRequest, earlier: Sequence[Item] = ()) -> Reading:
+        """All that precedes the input. `earlier` is what previous_response_id stands for."""
+        toolbox, specs = Toolbox(), request.tools or ()
+        _, named, offered = _choice(request.tool_choice or "auto", toolbox)
+        # With no search that the client runs, nothing would ever load a deferred tool.
+        can_search = offered(SEARCH) and any(s.type == SEARCH and is_served(s) for s in specs)
+        history = History(
+            tool
+            for tool, deferred in toolbox.add(specs, "tools")
+            if not (deferred and can_search) or tool.name == named
+        )
+        if request.instructions:
+            history.say("system", [request.instructions])
+        for item in earlier:
+            _read(item, history, toolbox, "previous_response_id")
+        return cls(history, toolbox)
+
+    def extended(self, items: Sequence[Item], start: int = 0) -> Reading:
+        """With the input's `items`, from the place `start` on."""
+        history, toolbox = self.history.copy(), self.toolbox.copy()
+        for at in range(start, len(items)):
+            _read(items[at], history, toolbox, f"input[{at}]")
+        return Reading(history, toolbox)
+
+
+def conversation_of(request: ResponsesRequest, reading: Reading) -> Conversation:
+    """`reading` has all of the request's input."""
+    choice, named, offered = _choice(request.tool_choice or "auto", reading.toolbox)
+    messages, tools = reading.history.copy().finish(offered)
     if not messages:
         raise invalid("Send some input.", "input")
     reasoning = request.reasoning or ReasoningConfig()

@@ -1,28 +1,27 @@
-"""Reads stored responses: to continue from one, to fill in references, and to list items."""
+"""What goes into the store, and what is read back: a response, its history, or its items."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
-from cachetools import TTLCache
+from msgspec import Raw
 from msgspec.structs import replace
 
-from gateway.api.body import is_heavy, prepare
+from gateway.api.body import prepare, slow_to_decode
 from gateway.api.responses_reply import ID_DIGITS, ID_PREFIXES
 from gateway.api.responses_request import HOSTED_ITEMS
 from gateway.api.responses_types import Item, Part
 from gateway.errors import GatewayError, invalid
-from gateway.store.items import Items, marked
+from gateway.store.items import NO_ITEMS, Items, marked
 from gateway.store.responses import ResponseStore, Stored
 from renderers.conversation import Json
 
 MAX_REFERRED = 4096  # Responses that one request's item references may reach into.
-_THREADS_BYTES, _THREAD_SECONDS = 32 << 20, 600
+SHARED_BYTES = 1024  # A field of the echo this long is stored once for all who repeat it.
 _ITEM_ID = re.compile(rf"[a-z]+_([0-9a-f]{{{ID_DIGITS}}})[0-9a-f]+")
 _GONE = "It may have expired, been deleted, or been made with store: false or another key."
 NO_STORE = "This gateway stores no responses (--store none)."
@@ -36,7 +35,7 @@ def not_found(name: str, store: ResponseStore | None) -> GatewayError:
     return GatewayError(404, f"The response {name!r} was not found. {_why(store)}")
 
 
-def _why(store: object) -> str:
+def _why(store: ResponseStore | None) -> str:
     return _GONE if store else NO_STORE
 
 
@@ -51,47 +50,19 @@ class Previous(NamedTuple):
         segments = self.history.size if self.history else sum(map(len, self.stored.segments))
         return segments + len(self.stored.record)
 
-    def items(self, owner: str) -> Items:
+    def items(self) -> list[Item]:
         """What its id stands for."""
-        history = self.history or marked(owner, [*history_of(self.stored)])
-        return history.extended(owner, [*output_of(self.stored)])
+        given = cast("list[Item]", self.history.values) if self.history else history_of(self.stored)
+        return given + output_of(self.stored)
 
 
-class Threads:
-    """The decoded history of each conversation that goes on by id. Use it on the event loop only.
-
-    The store is still asked for each response, so one that is gone is not served from here.
-    """
-
-    def __init__(self, store: ResponseStore) -> None:
-        self._store = store
-        self._histories: TTLCache[tuple[str, str], Items] = TTLCache(
-            _THREADS_BYTES, _THREAD_SECONDS, getsizeof=_memory_of
-        )
-
-    async def load(self, owner: str, name: str) -> Previous | None:
-        history = self.forget(owner, name)  # A conversation moves on.
-        stored = await self._store.load(owner, name, with_history=history is None)
-        return stored and Previous(stored, history)
-
-    async def save(self, owner: str, name: str, record: bytes, history: Items) -> None:
-        await self._store.save(owner, name, record, history)
-        with suppress(ValueError):  # It is larger than the whole room.
-            self._histories[owner, name] = history
-
-    def forget(self, owner: str, name: str) -> Items | None:
-        return self._histories.pop((owner, name), None)
-
-
-def _memory_of(history: Items) -> int:
-    """One emoji makes a string take four bytes a character, beside its UTF-8."""
-    return 3 * history.size + 500 * len(history.values)
-
-
-async def load_previous(threads: Threads | None, owner: str, name: str) -> Previous:
-    if threads and (previous := await threads.load(owner, name)):
-        return previous
-    message = f"Previous response with id {name!r} not found. {_why(threads)}"
+async def load_previous(
+    store: ResponseStore | None, owner: str, name: str, history: Items | None
+) -> Previous:
+    """The store is asked even if the `history` is at hand, so what is gone is not served."""
+    if store and (stored := await store.load(owner, name, None if history else "history")):
+        return Previous(stored, history)
+    message = f"Previous response with id {name!r} not found. {_why(store)}"
     raise GatewayError(
         400, message, code="previous_response_not_found", param="previous_response_id"
     )
@@ -114,8 +85,8 @@ async def load_referred(
         return len(msgspec.json.encode(list(items.values())))
 
     for token in tokens:
-        if store and (stored := await store.load(owner, f"resp_{token}", with_history=False)):
-            size += await prepare(partial(keep, stored), is_heavy(stored.record))
+        if store and (stored := await store.load(owner, f"resp_{token}", None)):
+            size += await prepare(partial(keep, stored), slow_to_decode(len(stored.record)))
             _check_size(size, limit_mb)
     return known, size
 
@@ -127,7 +98,7 @@ def _check_size(size: int, limit_mb: int) -> None:
 
 
 def history_of(stored: Stored) -> list[Item]:
-    return msgspec.json.decode(stored.history(), type=list[Item])
+    return msgspec.json.decode(stored.chain(), type=list[Item])
 
 
 def output_of(stored: Stored) -> list[Item]:
@@ -146,12 +117,33 @@ def resolved(items: Sequence[Item], known: dict[str | None, Item]) -> list[Item]
     return items
 
 
-def to_store(owner: str, earlier: Items | None, items: Sequence[Item], limit_mb: int) -> Items:
-    """No history grows past the limit, which bounds all that is ever read back."""
+def history_to_store(
+    owner: str, known: Items | None, items: Sequence[Item], limit_mb: int
+) -> Items:
+    """`known` begins `items`. No history grows past the limit, which bounds all that is read."""
     kept: list[object] = [item for item in items if item.type not in HOSTED_ITEMS]
-    history = earlier.extended(owner, kept) if earlier else marked(owner, kept)
+    history = known.extended(owner, kept[len(known.values) :]) if known else marked(owner, kept)
     _check_size(history.size, limit_mb)
     return history
+
+
+def shared_of(owner: str, echo: dict[str, Raw]) -> Items:
+    """The echo's chain. Each value is an object of one field."""
+    long = {name: value for name, value in echo.items() if len(value) >= SHARED_BYTES}
+    return NO_ITEMS.extended(owner, [{name: value} for name, value in long.items()])
+
+
+def record_of(response: Json, shared: Items) -> bytes:
+    names = {name for field in cast("list[Json]", shared.values) for name in field}
+    return msgspec.json.encode({name: response[name] for name in response if name not in names})
+
+
+def whole_response(stored: Stored) -> dict[str, Raw]:
+    """From a record that was loaded with its echo."""
+    response = msgspec.json.decode(stored.record, type=dict[str, Raw])
+    for field in msgspec.json.decode(stored.chain(), type=list[dict[str, Raw]]):
+        response |= field
+    return response
 
 
 def page_of_items(stored: Stored, query: Mapping[str, str]) -> Json:

@@ -42,6 +42,12 @@ class Toolbox:
         self._targets: dict[str, Target] = {}
         self._loosely: dict[str, set[Target]] = {}
 
+    def copy(self) -> Toolbox:
+        twin = Toolbox()
+        twin._targets = self._targets.copy()
+        twin._loosely = {name: fits.copy() for name, fits in self._loosely.items()}
+        return twin
+
     def add(self, specs: Sequence[ToolSpec], place: str) -> list[tuple[Tool, bool]]:
         """Each function in `specs`, and whether it waits for a search."""
         found = []

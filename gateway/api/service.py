@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from gateway.admission import Admission
 from gateway.api.blocks import Transcript
-from gateway.api.body import INLINE_BYTES, INLINE_JSON_BYTES, prepare, read_body
+from gateway.api.body import prepare, read_body, slow_to_decode, slow_to_render
 from gateway.api.delivery import Encoder, StreamedReply, WholeReply
 from gateway.api.free_form import as_given
 from gateway.api.guard import owner_of
@@ -64,7 +64,7 @@ Decoder = Callable[[Incoming], Awaitable[Asked]]
 
 def plain_decoder(read: Callable[[Incoming], Asked]) -> Decoder:
     """For an API whose requests hold all that they need."""
-    return lambda incoming: prepare(partial(read, incoming), incoming.size > INLINE_JSON_BYTES)
+    return lambda incoming: prepare(partial(read, incoming), slow_to_decode(incoming.size))
 
 
 class Service:
@@ -137,13 +137,14 @@ class Service:
             turns = await self._memory.recall(owner, sent.messages)
 
         def job() -> Job:
-            messages = restored(sent.messages, turns, asked.as_given)
-            whole = replace(sent, messages=messages) if turns else sent
+            whole = sent
+            if turns:
+                whole = replace(sent, messages=restored(sent.messages, turns, asked.as_given))
             return asked.job(served.model, whole, asked.options)
 
         # Remembered reasoning, and a schema's grammar, can be far larger than the request.
         may_grow = bool(turns or sent.response_format or sent.declared_tools())
-        return asked, served, await prepare(job, incoming.size > INLINE_BYTES or may_grow)
+        return asked, served, await prepare(job, slow_to_render(incoming.size) or may_grow)
 
 
 async def _remembering(

@@ -1,21 +1,22 @@
-"""A response's history, with an id for each of its beginnings."""
+"""A chain of stored values, such as a history, with an id for each of its beginnings."""
 
 from __future__ import annotations
 
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import repeat
 from typing import NamedTuple
 
 from cachetools import LRUCache
-from msgspec import msgpack
+from msgspec import Raw, msgpack
 from msgspec.json import encode
 from xxhash import xxh3_128_digest
 
 SEGMENT_BYTES = 4096
 CACHE_MARKS = 200_000
+PRINT_BYTES = 16
 _SEED = secrets.randbits(64)
 
 
@@ -38,18 +39,21 @@ class Items(NamedTuple):
     def tip(self) -> str:
         return self.marks[-1] if self.marks else ""
 
-    def segments(self, parent: str) -> Iterator[tuple[str, str, bytes]]:
-        """The id, parent and JSON of each segment past the mark `parent`, or of all if it is empty.
+    def segments(self, known: int) -> Iterator[tuple[str, str, bytes]]:
+        """The id, parent and JSON of each segment past the first `known` values.
 
         One ends as soon as it is full, so a history that later branches inside it repeats little.
         """
-        pieces, size = [], 0
-        for at in range(self.marks.index(parent) + 1 if parent else 0, len(self.values)):
+        parent, pieces, size = self.marks[known - 1] if known else "", [], 0
+        for at in range(known, len(self.values)):
             pieces.append(encode(self.values[at]))
             size += len(pieces[-1])
             if size >= SEGMENT_BYTES or at == len(self.values) - 1:
                 yield self.marks[at], parent, b",".join(pieces)
                 parent, pieces, size = self.marks[at], [], 0
+
+
+NO_ITEMS = Items([], [], 0)
 
 
 class _Known(NamedTuple):
@@ -67,7 +71,7 @@ _lock = threading.Lock()
 
 def marked(owner: str, values: list[object]) -> Items:
     """Marks only what a conversation has added since its last turn. It is safe on any thread."""
-    start, prints = Items([], [], 0), _fingerprints(values)
+    start, prints = NO_ITEMS, _value_prints(values)
     joined = b"".join(prints)
     for end in range(len(values), 0, -1):
         key = owner, end, prints[end - 1]
@@ -83,9 +87,14 @@ def marked(owner: str, values: list[object]) -> Items:
     return items
 
 
-def _fingerprints(values: list[object]) -> list[bytes]:
+def fingerprints(pieces: Iterable[bytes | memoryview | Raw]) -> list[bytes]:
+    """Quick hashes, which mean nothing to another process."""
+    return list(map(xxh3_128_digest, pieces, repeat(_SEED)))
+
+
+def _value_prints(values: list[object]) -> list[bytes]:
     """Unlike ==, they tell 1 from 1.0 and true, and see keys' order."""
     try:  # Several times faster than JSON, as it escapes nothing.
-        return list(map(xxh3_128_digest, map(msgpack.encode, values), repeat(_SEED)))
+        return fingerprints(map(msgpack.encode, values))
     except OverflowError:  # It has no integers beyond 64 bits.
-        return list(map(xxh3_128_digest, map(encode, values), repeat(_SEED)))
+        return fingerprints(map(encode, values))

@@ -10,34 +10,47 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from gateway.store.items import Items
-from gateway.store.responses import FORMAT, Stored, StoreError, check_format
+from gateway.store.responses import FORMAT, ChainName, Chains, Stored, StoreError, check_format
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 60
 BUSY_SECONDS = 5  # How long another process's lock is waited for.
-_MARKS_AT_ONCE = 8
 _SWEEP_ROWS = 200  # In one transaction, so that requests get their turn.
 
-_TABLES = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS responses (
-    key TEXT PRIMARY KEY, expires REAL NOT NULL, tip TEXT NOT NULL, record BLOB NOT NULL
-);
-CREATE TABLE IF NOT EXISTS segments (
-    id TEXT PRIMARY KEY, parent TEXT NOT NULL, items BLOB NOT NULL
-);
-CREATE INDEX IF NOT EXISTS responses_by_expiry ON responses (expires);
-CREATE INDEX IF NOT EXISTS responses_by_tip ON responses (tip);
-CREATE INDEX IF NOT EXISTS segments_by_parent ON segments (parent);
-PRAGMA user_version = {FORMAT};
-COMMIT;
+# The step at n takes a file from format n to the next. A new file has format 0.
+_STEPS = (
+    """
+    CREATE TABLE responses (
+        key TEXT PRIMARY KEY, expires REAL NOT NULL, tip TEXT NOT NULL, record BLOB NOT NULL
+    );
+    CREATE TABLE segments (id TEXT PRIMARY KEY, parent TEXT NOT NULL, items BLOB NOT NULL);
+    CREATE INDEX responses_by_expiry ON responses (expires);
+    CREATE INDEX responses_by_tip ON responses (tip);
+    CREATE INDEX segments_by_parent ON segments (parent)
+    """,
+    # The table's new name stops an older process that has the file open from misreading it.
+    """
+    ALTER TABLE responses RENAME TO records;
+    ALTER TABLE records RENAME COLUMN tip TO history;
+    ALTER TABLE records ADD COLUMN echo TEXT NOT NULL DEFAULT '';
+    CREATE INDEX responses_by_echo ON records (echo)
+    """,
+)
+# Counts down to the last mark that names a segment, which is nearly always among the last few.
+_KNOWN_MARKS = """
+WITH RECURSIVE walk (n) AS (
+    SELECT length(?1) / 32
+    UNION ALL
+    SELECT n - 1 FROM walk WHERE n > 0 AND NOT EXISTS (
+        SELECT 1 FROM segments WHERE id = CAST(substr(?1, n * 32 - 31, 32) AS TEXT)
+    )
+) SELECT min(n) FROM walk
 """
-_HISTORY = """
+_CHAIN = """
 WITH RECURSIVE chain (depth, row, parent) AS (
     SELECT 0, rowid, parent FROM segments WHERE id = ?
     UNION ALL
@@ -46,9 +59,16 @@ WITH RECURSIVE chain (depth, row, parent) AS (
 """
 _UNNEEDED = """
 SELECT parent FROM segments WHERE id = :id
-    AND NOT EXISTS (SELECT 1 FROM responses WHERE tip = :id)
+    AND NOT EXISTS (SELECT 1 FROM records WHERE history = :id)
+    AND NOT EXISTS (SELECT 1 FROM records WHERE echo = :id)
     AND NOT EXISTS (SELECT 1 FROM segments WHERE parent = :id)
 """
+
+
+class _Row(NamedTuple):
+    record: bytes
+    history: str
+    echo: str
 
 
 class SqliteStore:
@@ -67,24 +87,25 @@ class SqliteStore:
             sweeping.cancel()
             await asyncio.wrap_future(self._thread.submit(self._close))
 
-    async def save(self, owner: str, name: str, record: bytes, history: Items) -> None:
+    async def save(self, owner: str, name: str, record: bytes, chains: Chains) -> None:
         def save(db: sqlite3.Connection) -> None:
             db.execute("BEGIN IMMEDIATE")
-            segments = history.segments(_longest_known(db, history.marks))
-            db.executemany("INSERT INTO segments (id, parent, items) VALUES (?, ?, ?)", segments)
-            response = f"{owner}:{name}", time.time() + self._seconds, history.tip, record
-            db.execute("INSERT INTO responses VALUES (?, ?, ?, ?)", response)
+            for chain in chains:
+                (known,) = db.execute(_KNOWN_MARKS, ["".join(chain.marks).encode()]).fetchone()
+                db.executemany("INSERT INTO segments VALUES (?, ?, ?)", chain.segments(known))
+            expires = time.time() + self._seconds
+            row = f"{owner}:{name}", expires, chains.history.tip, record, chains.echo.tip
+            db.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
 
         await self._run(save, create=True)
 
-    async def load(self, owner: str, name: str, with_history: bool) -> Stored | None:
+    async def load(self, owner: str, name: str, chain: ChainName | None) -> Stored | None:
         def load(db: sqlite3.Connection) -> Stored | None:
             db.execute("BEGIN")
             if (found := _live(db, f"{owner}:{name}")) is None:
                 return None
-            tip, record = found
-            rows = db.execute(_HISTORY, [tip]) if with_history else ()
-            return Stored(record, [items for _, items in sorted(rows, reverse=True)])
+            rows = db.execute(_CHAIN, [getattr(found, chain)]) if chain else ()
+            return Stored(found.record, [items for _, items in sorted(rows, reverse=True)])
 
         return await self._run(load)
 
@@ -92,7 +113,7 @@ class SqliteStore:
         def delete(db: sqlite3.Connection) -> bool:
             db.execute("BEGIN IMMEDIATE")
             if found := _live(db, f"{owner}:{name}"):
-                _remove(db, [(f"{owner}:{name}", found[0])])
+                _remove(db, [(f"{owner}:{name}", found.history, found.echo)])
             return found is not None
 
         return bool(await self._run(delete))
@@ -134,15 +155,31 @@ def _connect(path: Path) -> sqlite3.Connection:
         path.touch(0o600, exist_ok=False)  # SQLite gives its side files the same mode.
     db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
     try:
-        check_format(db.execute("PRAGMA user_version").fetchone()[0] or FORMAT)
-        # Rows are tens of kilobytes, and each page costs a system call.
-        db.executescript("PRAGMA page_size = 8192; PRAGMA cache_size = -32768")
+        found = _format_of(db)
         _use_log(db)
-        db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; {_TABLES}")
+        db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+        if found < FORMAT:
+            _upgrade(db)
     except BaseException:
         db.close()
         raise
     return db
+
+
+def _format_of(db: sqlite3.Connection) -> int:
+    found: int = db.execute("PRAGMA user_version").fetchone()[0]
+    check_format(found)
+    return found
+
+
+def _upgrade(db: sqlite3.Connection) -> None:
+    """All or nothing. The format is read under the lock, as another process may have come first."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for step in _STEPS[_format_of(db) :]:
+            for statement in step.split(";"):
+                db.execute(statement)
+        db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def _use_log(db: sqlite3.Connection) -> None:
@@ -167,24 +204,14 @@ def _empty_log(db: sqlite3.Connection) -> None:
     )
 
 
-def _longest_known(db: sqlite3.Connection, marks: list[str]) -> str:
-    """The last of the marks that names a segment. It is nearly always among the last few."""
-    for end in range(len(marks), 0, -_MARKS_AT_ONCE):
-        some = marks[max(0, end - _MARKS_AT_ONCE) : end]
-        query = f"SELECT id FROM segments WHERE id IN ({','.join('?' * len(some))})"
-        if found := {mark for (mark,) in db.execute(query, some)}:
-            return next(mark for mark in reversed(some) if mark in found)
-    return ""
-
-
-def _live(db: sqlite3.Connection, key: str) -> tuple[str, bytes] | None:
-    query = "SELECT tip, record FROM responses WHERE key = ? AND expires > ?"
-    found: tuple[str, bytes] | None = db.execute(query, [key, time.time()]).fetchone()
-    return found
+def _live(db: sqlite3.Connection, key: str) -> _Row | None:
+    query = "SELECT record, history, echo FROM records WHERE key = ? AND expires > ?"
+    found = db.execute(query, [key, time.time()]).fetchone()
+    return _Row(*found) if found else None
 
 
 def _sweep(db: sqlite3.Connection) -> bool:
-    query = "SELECT key, tip FROM responses WHERE expires <= ? LIMIT ?"
+    query = "SELECT key, history, echo FROM records WHERE expires <= ? LIMIT ?"
     if expired := db.execute(query, [time.time(), _SWEEP_ROWS]).fetchall():
         db.execute("BEGIN IMMEDIATE")
         _remove(db, expired)
@@ -193,11 +220,12 @@ def _sweep(db: sqlite3.Connection) -> bool:
     return bool(expired)
 
 
-def _remove(db: sqlite3.Connection, responses: list[tuple[str, str]]) -> None:
-    for key, segment in responses:
-        db.execute("DELETE FROM responses WHERE key = ?", [key])
-        while unneeded := db.execute(_UNNEEDED, {"id": segment}).fetchone():
-            db.execute("DELETE FROM segments WHERE id = ?", [segment])
-            (segment,) = unneeded
+def _remove(db: sqlite3.Connection, responses: list[tuple[str, str, str]]) -> None:
+    for key, *tips in responses:
+        db.execute("DELETE FROM records WHERE key = ?", [key])
+        for segment in tips:
+            while unneeded := db.execute(_UNNEEDED, {"id": segment}).fetchone():
+                db.execute("DELETE FROM segments WHERE id = ?", [segment])
+                (segment,) = unneeded
     db.commit()
     _empty_log(db)

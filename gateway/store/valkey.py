@@ -18,8 +18,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as Disconnected
 from redis.exceptions import RedisError
 
-from gateway.store.items import Items
-from gateway.store.responses import FORMAT, Stored, StoreError, check_format
+from gateway.store.responses import FORMAT, ChainName, Chains, Stored, StoreError, check_format
 
 log = logging.getLogger(__name__)
 
@@ -57,29 +56,35 @@ local function hold(id, holder, expires)
     return true
 end
 """
-_LONGEST_KNOWN = """
-for at = #ARGV[1] - 31, 1, -32 do
-    local id = string.sub(ARGV[1], at, at + 31)
-    if redis.call('EXISTS', segment(id)) == 1 then return id end
+_KNOWN_MARKS = """
+local function known(marks)
+    for n = #marks / 32, 1, -1 do
+        local id = string.sub(marks, n * 32 - 31, n * 32)
+        if redis.call('EXISTS', segment(id)) == 1 then return n end
+    end
+    return 0
 end
-return ''
+return {known(ARGV[1]), known(ARGV[2])}
 """
+# Both chains are held before either can fail the save, so that each new segment has an expiry.
 _SAVE = """
-local format, record, tip, life, step = unpack(ARGV, 1, 5)
-for at = 6, #ARGV, 3 do
+local format, record, tip, echo, life, step = unpack(ARGV, 1, 6)
+for at = 7, #ARGV, 3 do
     local id, parent, items = unpack(ARGV, at, at + 2)
     redis.call('HSET', segment(id), 'parent', parent, 'items', items, 'expires', '')
 end
-if not hold(tip, KEYS[1], math.ceil((now + life) / step) * step) then return 0 end
-redis.call('HSET', KEYS[1], 'format', format, 'record', record, 'tip', tip)
+local expires = math.ceil((now + life) / step) * step
+local has_history, has_echo = hold(tip, KEYS[1], expires), hold(echo, KEYS[1], expires)
+if not (has_history and has_echo) then return 0 end
+redis.call('HSET', KEYS[1], 'format', format, 'record', record, 'tip', tip, 'echo', echo)
 redis.call('PEXPIREAT', KEYS[1], now + life)
 return 1
 """
 _LOAD = """
-local format, record, id = unpack(redis.call('HMGET', KEYS[1], 'format', 'record', 'tip'))
+local format, record, id = unpack(redis.call('HMGET', KEYS[1], 'format', 'record', ARGV[1]))
 if not format then return {} end
 local found = {format, record}
-while ARGV[1] == '1' and id and id ~= '' do
+while id and id ~= '' do
     local parent, items = unpack(redis.call('HMGET', segment(id), 'parent', 'items'))
     if not parent then return {} end
     table.insert(found, items)
@@ -89,9 +94,10 @@ return found
 """
 # DEL comes first, as a full server refuses a script whose first write could take memory.
 _DELETE = """
-local tip = redis.call('HGET', KEYS[1], 'tip') or ''
+local tip, echo = unpack(redis.call('HMGET', KEYS[1], 'tip', 'echo'))
 local found = redis.call('DEL', KEYS[1])
-hold(tip, KEYS[1], nil)
+hold(tip or '', KEYS[1], nil)
+hold(echo or '', KEYS[1], nil)
 return found
 """
 # Turns queue up with their sizes, and the oldest make room, so they cannot crowd out responses.
@@ -120,7 +126,8 @@ for at, key in ipairs(KEYS) do
 end
 return found
 """
-_TURNS = f"xtml:turns:{FORMAT}"
+_TURNS = "xtml:turns:1"  # Turns have a format of their own.
+_TIP_FIELDS = {"history": "tip", "echo": "echo", None: ""}
 
 
 class ValkeyStore:
@@ -133,9 +140,9 @@ class ValkeyStore:
         self._client = Redis.from_pool(pool)
         self._life = _milliseconds(seconds)
         self._step = _milliseconds(seconds / STEPS_IN_A_LIFE)
-        self._longest_known, self._save, self._load, self._delete, self._remember, self._recall = (
+        self._known_marks, self._save, self._load, self._delete, self._remember, self._recall = (
             self._client.register_script(_SHARED + script)
-            for script in (_LONGEST_KNOWN, _SAVE, _LOAD, _DELETE, _REMEMBER, _RECALL)
+            for script in (_KNOWN_MARKS, _SAVE, _LOAD, _DELETE, _REMEMBER, _RECALL)
         )
 
     @asynccontextmanager
@@ -145,20 +152,23 @@ class ValkeyStore:
         finally:
             await self._client.aclose()
 
-    async def save(self, owner: str, name: str, record: bytes, history: Items) -> None:
-        async def save_after(parent: str) -> Any:
-            values = FORMAT, record, history.tip, self._life, self._step
-            segments = [field for segment in history.segments(parent) for field in segment]
-            return await self._save([_key(owner, name)], [*values, *segments])
+    async def save(self, owner: str, name: str, record: bytes, chains: Chains) -> None:
+        history, echo = chains
+
+        async def save_after(in_history: int, in_echo: int) -> Any:
+            values = FORMAT, record, history.tip, echo.tip, self._life, self._step
+            segments = *history.segments(in_history), *echo.segments(in_echo)
+            fields = [field for segment in segments for field in segment]
+            return await self._save([_key(owner, name)], [*values, *fields])
 
         async with _within(RESPONSE_WAIT_SECONDS):
-            known = await self._longest_known([], ["".join(history.marks)])
-            if not await save_after(known.decode()):  # It has been deleted or evicted since.
-                await save_after("")
+            known = await self._known_marks([], ["".join(history.marks), "".join(echo.marks)])
+            if not await save_after(*known):  # A segment was deleted or evicted since.
+                await save_after(0, 0)
 
-    async def load(self, owner: str, name: str, with_history: bool) -> Stored | None:
+    async def load(self, owner: str, name: str, chain: ChainName | None) -> Stored | None:
         async with _within(RESPONSE_WAIT_SECONDS):
-            found = await self._load([_key(owner, name)], [int(with_history)])
+            found = await self._load([_key(owner, name)], [_TIP_FIELDS[chain]])
         if not found:
             return None
         check_format(int(found[0]))

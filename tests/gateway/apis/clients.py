@@ -107,6 +107,17 @@ async def post(gateway, path, status=200, **body):
     return response
 
 
+async def create(gateway, text="Hi", after=None, **body):
+    previous = after and after["id"]
+    return (
+        await post(gateway, RESPONSES, input=text, previous_response_id=previous, **body)
+    ).json()
+
+
+def url(response, more=""):
+    return f"{RESPONSES}/{response['id']}{more}"
+
+
 async def _both_ways(gateway, path, kind, fold, body):
     whole = (await post(gateway, path, **body)).json()
     kind.model_validate(whole)

@@ -2,6 +2,8 @@ import asyncio
 import os
 import shutil
 import socket
+import sqlite3
+from contextlib import closing
 
 import pytest
 from redis.asyncio import Redis
@@ -13,6 +15,12 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     return tmp_path
+
+
+@pytest.fixture(autouse=True)
+def short_bodies_are_kept(monkeypatch):
+    """So each test that sends a Responses request twice, or goes on from it, checks that cache."""
+    monkeypatch.setattr("gateway.api.responses_recent.SHORT_BYTES", 0)
 
 
 class Valkey:
@@ -55,3 +63,19 @@ def store(request, tmp_path):
     if request.param == "valkey":
         return request.getfixturevalue("valkey").url
     return f"sqlite://{tmp_path}/responses.db"
+
+
+@pytest.fixture
+def contents(request, store, tmp_path):
+    """All the text that the store holds."""
+    server = None if store.startswith("sqlite") else request.getfixturevalue("valkey").client
+
+    async def contents():
+        if server is None:
+            with closing(sqlite3.connect(tmp_path / "responses.db")) as db:
+                return str([[*db.execute(f"SELECT * FROM {t}")] for t in ("records", "segments")])
+        keys = await server.keys()
+        assert -1 not in [await server.pttl(key) for key in keys]  # All expire.
+        return str([await server.hgetall(key) for key in keys if b"holders" not in key])
+
+    return contents

@@ -7,7 +7,6 @@ import pytest
 from gateway.api import messages_request, responses_request
 from gateway.api.body import decode
 from gateway.api.messages_types import MessagesRequest
-from gateway.api.responses_tools import Toolbox
 from gateway.api.responses_types import ResponsesRequest
 from tests.gateway.apis.clients import (
     MESSAGES,
@@ -142,9 +141,10 @@ async def test_one_conversation_makes_one_request_to_the_worker(gateway, options
 
 def test_tools_are_declared_in_chats_key_order():
     responses = decode(json.dumps(REQUESTS[RESPONSES]).encode(), ResponsesRequest)
+    reading = responses_request.Reading.begun(responses).extended(responses.items())
     messages = decode(json.dumps(REQUESTS[MESSAGES]).encode(), MessagesRequest)
     for conversation in (
-        responses_request.conversation_of(responses, [], Toolbox()),
+        responses_request.conversation_of(responses, reading),
         messages_request.conversation_of(messages),
     ):
         declared = [tool.declaration for tool in conversation.tools]

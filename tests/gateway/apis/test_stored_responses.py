@@ -1,6 +1,7 @@
 """Stored responses, in SQLite and in a real Valkey or Redis server."""
 
 import asyncio
+import json
 import re
 import sqlite3
 import sys
@@ -16,42 +17,27 @@ from openai.types.responses import ResponseItemList
 
 from gateway.errors import SetupError
 from gateway.settings import Settings
-from gateway.store.items import SEGMENT_BYTES, marked
+from gateway.store.items import NO_ITEMS, SEGMENT_BYTES, marked
 from gateway.store.places import response_store
+from gateway.store.responses import Chains
 from gateway.store.sqlite import SqliteStore
 from gateway.store.valkey import ValkeyStore
-from tests.gateway.apis.clients import RESPONSES, follows, post, response_events
+from tests.gateway.apis.clients import (
+    RESPONSES,
+    RUN,
+    create,
+    fold_response,
+    follows,
+    post,
+    response_events,
+    url,
+)
 from tests.support.gateway import HI, Gateway, until
 from tests.support.vocabulary import answer
 
-TABLES = ("responses", "segments")
 
-
-@pytest.fixture
-def contents(request, store, tmp_path):
-    """All the text that the store holds."""
-    server = None if store.startswith("sqlite") else request.getfixturevalue("valkey").client
-
-    async def contents():
-        if server is None:
-            with closing(sqlite3.connect(tmp_path / "responses.db")) as db:
-                return str([db.execute(f"SELECT * FROM {t}").fetchall() for t in TABLES])
-        keys = await server.keys()
-        assert -1 not in [await server.pttl(key) for key in keys]  # All expire.
-        return str([await server.hgetall(key) for key in keys if b"holders" not in key])
-
-    return contents
-
-
-async def create(gateway, text="Hi", after=None, **body):
-    previous = after and after["id"]
-    return (
-        await post(gateway, RESPONSES, input=text, previous_response_id=previous, **body)
-    ).json()
-
-
-def url(response, more=""):
-    return f"{RESPONSES}/{response['id']}{more}"
+def chains(history):
+    return Chains(marked("", history), NO_ITEMS)
 
 
 async def test_a_response_is_continued_and_fetched_on_another_replica(start, store):
@@ -98,6 +84,45 @@ async def test_each_turn_is_stored_once(start, store, contents, by_id):
     assert texts[::3] == [f"Question {turn}." for turn in range(12)]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_long_tools_and_instructions_are_stored_once_and_go_with_their_last_response(
+    start, store, contents, stream
+):
+    gateway, filler = await start(store=store), " x" * SEGMENT_BYTES
+    tools, made = [RUN | {"description": f"Described{filler}"}], []
+    for rule in "One", "One", "Two", "Two":
+        body = {"input": "Hi", "tools": tools, "instructions": f"{rule}{filler}", "stream": stream}
+        reply = await post(gateway, RESPONSES, **body)
+        made.append(fold_response(reply.text) if stream else reply.json())
+
+    async def counts():
+        return [(await contents()).count(word) for word in ("Described", "One", "Two")]
+
+    assert await counts() == [1, 1, 1]
+    for response, left in zip(made, ([1, 1, 1], [1, 0, 1], [1, 0, 1], [0, 0, 0]), strict=True):
+        assert response["tools"] == tools
+        assert (await gateway.http.get(url(response))).json() == response
+        await gateway.http.delete(url(response))
+        assert await counts() == left
+
+
+async def test_keys_share_no_stored_text(start, store, contents):
+    gateway = await start(store=store, api_key=["key-one", "key-two"])
+    for key in "key-one", "key-two":
+        gateway.http.headers["x-api-key"] = key
+        await create(gateway, "Question", instructions="Rule" + " x" * SEGMENT_BYTES)
+    assert [(await contents()).count(word) for word in ("Question", "Rule")] == [2, 2]
+
+
+async def test_a_resent_history_is_stored_whole_after_its_last_turn_was_deleted(start, store):
+    gateway, rule = await start(store=store), "Rule" + " x" * SEGMENT_BYTES
+    first = await create(gateway, HI, instructions=rule)
+    await gateway.http.delete(url(first))
+    second = await create(gateway, [*HI, *first["output"], *HI], instructions=rule)
+    assert (await gateway.http.get(url(second))).json() == second
+    assert len((await gateway.http.get(url(second, "/input_items"))).json()["data"]) == 4
+
+
 async def test_deleting_removes_only_what_no_other_response_needs(start, store, contents):
     gateway = await start(store=store)
     root = await create(gateway, "Root")
@@ -127,7 +152,10 @@ async def test_a_response_outlives_an_expired_parent_and_the_rest_is_removed(
     start, store, contents
 ):
     brief, lasting = await start(store=store, store_days=1 / 86_400), await start(store=store)
-    root, alone = await create(brief, "Root"), await create(brief, "Alone")
+    root, alone = (
+        await create(brief, "Root"),
+        await create(brief, "Alone", instructions="Alone" * 999),
+    )
     child = await create(lasting, [{"role": "user", "content": "Root"}, *root["output"], *HI])
     deadline = time.monotonic() + 20
     while "Alone" in await contents():
@@ -145,6 +173,8 @@ async def test_items_may_be_sent_by_reference(start, store):
     references = [{"type": "item_reference", "id": item["id"]} for item in first["output"]]
     await create(gateway, [*HI, *references, *HI])
     assert follows(gateway, prompt, gateway.worker.script)
+    await gateway.http.delete(url(first))
+    await post(gateway, RESPONSES, 400, input=[*HI, *references, *HI, *HI])
 
 
 async def test_the_default_file_is_private_made_on_first_use_and_forgets(gateway, home):
@@ -193,8 +223,8 @@ async def test_a_file_that_cannot_be_used_is_reported(start, tmp_path):
     await check_failure_is_told(gateway)
     file.unlink()
     with closing(sqlite3.connect(file)) as db:
-        db.execute("PRAGMA user_version = 2")
-    await check_failure_is_told(gateway, "has format 2")
+        db.execute("PRAGMA user_version = 3")
+    await check_failure_is_told(gateway, "has format 3")
 
 
 async def test_a_server_that_is_down_is_reported_and_used_again_when_it_is_back(start, valkey):
@@ -204,8 +234,8 @@ async def test_a_server_that_is_down_is_reported_and_used_again_when_it_is_back(
     await check_failure_is_told(gateway)
     await valkey.start()
     made = await create(gateway)
-    await valkey.client.hset(f"xtml:response::{made['id']}", "format", 2)
-    assert "has format 2" in (await gateway.http.get(url(made))).text
+    await valkey.client.hset(f"xtml:response::{made['id']}", "format", 3)
+    assert "has format 3" in (await gateway.http.get(url(made))).text
 
 
 async def test_with_no_store_only_requests_that_ask_for_one_are_refused(start):
@@ -277,8 +307,8 @@ async def test_a_new_file_is_waited_for_while_another_process_sets_it_up(tmp_pat
         other.execute("BEGIN IMMEDIATE")
         asyncio.get_running_loop().call_later(0.2, other.commit)
         async with store.opened():
-            await store.save("", "one", b"{}", marked("", ["Hi"]))
-            assert (await store.load("", "one", True)).history() == b'["Hi"]'
+            await store.save("", "one", b"{}", chains(["Hi"]))
+            assert (await store.load("", "one", "history")).chain() == b'["Hi"]'
 
 
 async def test_deleting_does_not_wait_for_a_reader_and_the_text_goes_later(tmp_path, monkeypatch):
@@ -286,10 +316,10 @@ async def test_deleting_does_not_wait_for_a_reader_and_the_text_goes_later(tmp_p
     monkeypatch.setattr("gateway.store.sqlite.SWEEP_SECONDS", 0.01)
     store = SqliteStore(file := tmp_path / "read.db", 60)
     async with store.opened():
-        await store.save("", "one", b"{}", marked("", ["A secret"]))
+        await store.save("", "one", b"{}", chains(["A secret"]))
         with closing(sqlite3.connect(file, isolation_level=None)) as reader:
             reader.execute("BEGIN")
-            reader.execute("SELECT * FROM responses").fetchall()
+            reader.execute("SELECT * FROM records").fetchall()
             assert await asyncio.wait_for(store.delete("", "one"), 20)
         await until(lambda: not any(b"A secret" in p.read_bytes() for p in tmp_path.glob("read.*")))
 
@@ -299,10 +329,10 @@ async def test_a_save_leaves_older_segments_alone_and_a_delete_shortens_their_li
     values = ["x" * SEGMENT_BYTES] * 200
     root = f"xtml:segment:{marked('', values).marks[0]}"
     async with brief.opened(), lasting.opened():
-        await brief.save("", "first", b"{}", marked("", values))
-        await lasting.save("", "second", b"{}", marked("", [*values, "a"]))
+        await brief.save("", "first", b"{}", chains(values))
+        await lasting.save("", "second", b"{}", chains([*values, "a"]))
         await valkey.client.config_resetstat()
-        await lasting.save("", "third", b"{}", marked("", [*values, "a", "b"]))
+        await lasting.save("", "third", b"{}", chains([*values, "a", "b"]))
         assert (await valkey.client.info("stats"))["total_commands_processed"] < 50
         await lasting.delete("", "third")
         assert await valkey.client.ttl(root) > 0.99e8
@@ -332,3 +362,24 @@ async def test_a_replica_that_knows_a_history_gives_the_same_prompt_and_obeys_a_
     assert prompts[0] == prompts[1] == prompts[2]
     await other.http.delete(url(made))
     await post(one, RESPONSES, 400, input="Hi", previous_response_id=made["id"])
+
+
+@pytest.mark.parametrize("lost", [0, 1], ids=["history", "echo"])
+async def test_a_segment_that_goes_in_the_middle_of_a_save_is_written_again(valkey, lost):
+    store, long = ValkeyStore(valkey.url, 1e6), "x" * SEGMENT_BYTES
+    first = Chains(marked("", [f"history {long}"]), marked("", [f"echo {long}"]))
+    second = Chains(*(chain.extended("", ["more"]) for chain in first))
+    look = store._known_marks
+
+    async def look_and_lose(*arguments):
+        known = await look(*arguments)
+        await valkey.client.delete(f"xtml:segment:{first[lost].tip}")
+        return known
+
+    async with store.opened():
+        await store.save("", "first", b"{}", first)
+        store._known_marks = look_and_lose
+        await store.save("", "second", b"{}", second)
+        for name, chain in second._asdict().items():
+            assert json.loads((await store.load("", "second", name)).chain()) == chain.values
+    assert -1 not in [await valkey.client.pttl(key) for key in await valkey.client.keys()]

@@ -1,0 +1,193 @@
+"""A Responses request means the same whether or not its beginning was seen before."""
+
+import gc
+import json
+import tracemalloc
+from random import Random
+
+import msgspec
+import pytest
+
+from gateway.api import responses_request
+from gateway.api.responses_decoder import ResponsesDecoder
+from gateway.api.responses_recent import MAX_NEW_ITEMS, Recent
+from gateway.api.service import Incoming
+from gateway.errors import GatewayError
+from renderers.conversation import ConversationError
+from tests.gateway.apis.clients import RESPONSES, RUN, post
+from tests.support.gateway import HI
+
+SPACE = {"type": "namespace", "name": "space", "tools": [RUN]}
+SEARCH = {"type": "tool_search", "execution": "client"}
+GOOD_ITEMS = [
+    *HI,
+    {"role": "developer", "content": "x-anthropic-billing-header: 1\nRule"},
+    {"role": "user", "content": "Half \ud83d"},
+    {"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]},
+    {"role": "assistant", "content": [{"type": "output_text", "text": "Said"}]},
+    {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Thought"}]},
+    {"type": "function_call", "call_id": "a", "name": "run", "arguments": {"n": 1}},
+    {"type": "function_call", "call_id": "a", "name": "run", "arguments": {"n": True}},
+    {"type": "function_call_output", "call_id": "a", "output": "Done"},
+    {"type": "web_search_call"},
+    {"type": "additional_tools", "tools": [SPACE]},
+    {"type": "additional_tools", "tools": [SPACE | {"name": "other"}]},
+    {"type": "tool_search_output", "call_id": "a", "tools": [RUN | {"description": "Anew"}]},
+]
+BAD_ITEMS = [{"role": 1}, {"type": "compaction"}, {"id": "msg_0"}, "text"]
+FIELDS = {
+    "tools": [None, [RUN], [RUN | {"defer_loading": True}, SEARCH], [SPACE], [{"type": 1}]],
+    "instructions": [None, "Rule", "Long rule. " * 200],
+    "tool_choice": [None, RUN, {"type": "allowed_tools", "tools": [SPACE]}],
+    "text": [None, {"format": {"type": "json_object"}}],
+    "store": [None, False],
+    "reasoning": [None, {"effort": "none"}],
+}
+
+
+class Shelf:
+    """A store that keeps the last thing saved."""
+
+    saved = None
+
+    async def save(self, owner, name, record, chains):
+        self.saved = record, msgspec.json.encode(chains)
+
+
+async def ask(recent, body, owner="", shelf=None):
+    data = json.dumps(body).encode()
+    decoder = ResponsesDecoder(shelf or Shelf(), recent, saves=True)
+    return await decoder(Incoming(data, owner, "", len(data), 64))
+
+
+async def meaning(recent, body, owner=""):
+    """All that the rest of the gateway learns of a request."""
+    try:
+        asked = await ask(recent, body, owner, shelf := Shelf())
+    except (GatewayError, ConversationError) as error:
+        return str(error), error.param
+    request, echo, toolbox, _, save = asked.encoder.args
+    if save:
+        await save({"id": "resp_0"} | echo)
+    return request, asked.conversation, echo, vars(toolbox), shelf.saved
+
+
+@pytest.fixture
+def kept_turns_are_unchanged(monkeypatch):
+    kept, keep = [], Recent.keep_turn
+
+    def state(turn):
+        return repr([turn, *map(vars, turn.reading)])
+
+    def noted(self, owner, sent, turn, size):
+        kept.append((turn, state(turn)))
+        keep(self, owner, sent, turn, size)
+
+    monkeypatch.setattr(Recent, "keep_turn", noted)
+    return lambda: kept and all(state(turn) == before for turn, before in kept)
+
+
+def changed(body, random):
+    items, step = list(body["input"]), random.random()
+    if step < 0.55:
+        items += random.choices(GOOD_ITEMS, k=random.randrange(3))
+    elif step < 0.6:
+        items.append(random.choice(BAD_ITEMS))
+    elif step < 0.65:
+        items[random.randrange(len(items))] = random.choice(GOOD_ITEMS)
+    elif step < 0.7:
+        del items[random.randint(1, len(items)) :]
+    else:
+        name = random.choice(list(FIELDS))
+        return body | {name: random.choice(FIELDS[name])}
+    return body | {"input": items}
+
+
+async def test_no_request_is_changed_by_those_before_or_after_it(kept_turns_are_unchanged):
+    for seed in range(100):
+        random, recent, body, results = Random(seed), Recent(1 << 20), {"input": HI}, []
+        for _ in range(30):
+            sent = changed(body, random)
+            results.append((await meaning(recent, sent), await meaning(Recent(0), sent)))
+            if not isinstance(results[-1][0][0], str):  # A client drops what was refused.
+                body = sent
+        for kept, fresh in results:
+            assert kept == fresh and repr(kept[:2]) == repr(fresh[:2]), seed  # 1 == True
+    assert kept_turns_are_unchanged()
+
+
+@pytest.fixture
+def places_read(monkeypatch):
+    places, read = [], responses_request._read
+
+    def noted(item, history, toolbox, place):
+        places.append(place)
+        read(item, history, toolbox, place)
+
+    monkeypatch.setattr(responses_request, "_read", noted)
+    return places
+
+
+@pytest.mark.parametrize("added", [0, 1, MAX_NEW_ITEMS])
+async def test_a_later_turn_reads_only_what_it_adds(gateway, places_read, added):
+    await post(gateway, f"{RESPONSES}/input_tokens", input=HI * 2, tools=[RUN])
+    await post(gateway, RESPONSES, input=HI * (2 + added), tools=[RUN])
+    assert places_read == [f"input[{at}]" for at in range(2 + added)]
+
+
+async def test_nothing_is_taken_from_another_key(places_read):
+    recent = Recent(1 << 20)
+    for owner in "one", "two", "one":
+        await ask(recent, {"input": HI}, owner)
+    assert places_read == ["input[0]"] * 2
+
+
+async def test_with_no_room_nothing_is_kept(start, places_read):
+    gateway = await start(history_cache_mb=0)
+    for _ in range(2):
+        await post(gateway, RESPONSES, input=HI)
+    assert places_read == ["input[0]"] * 2
+
+
+async def test_serving_a_turn_leaves_what_is_kept_of_it_alone(
+    start, family_folders, kept_turns_are_unchanged
+):
+    schema = {
+        "type": "object",
+        "properties": {"n": {"$ref": "#/$defs/n"}, "m": {"type": ["string", "null"]}},
+        "$defs": {"n": {"anyOf": [{"type": "integer"}, {"enum": ["a"]}]}},
+    }
+    tools = [RUN | {"parameters": schema, "strict": True}]
+    for options in {}, *({"folder": folder} for folder in family_folders.values()):
+        gateway = await start(**options)
+        body = {"input": HI + GOOD_ITEMS[4:9], "tools": tools, "tool_choice": "required"}
+        await post(gateway, f"{RESPONSES}/input_tokens", **body)
+    assert kept_turns_are_unchanged()
+
+
+EMPTY_LISTS = {"a": [[]] * 3000}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"input": [{"role": "user", "content": "word " * 8000 + "😀"}]},
+        {"input": [{"role": "user", "content": "a"}] * 300},
+        {"input": [{"role": "user", "content": [{"type": "text", "text": "ab"}] * 3000}]},
+        {"input": [GOOD_ITEMS[6] | {"arguments": EMPTY_LISTS}]},
+        {"input": [{"type": "additional_tools", "tools": [RUN | {"parameters": EMPTY_LISTS}]}]},
+        {"input": [], "tools": [{"type": "hosted", "parameters": EMPTY_LISTS}]},
+    ],
+    ids=["emoji", "items", "parts", "arguments", "declared tools", "skipped tools"],
+)
+async def test_what_is_kept_stays_near_its_room(body):
+    recent, room = Recent(2 << 20), 2 << 20
+    tracemalloc.start()
+    try:
+        for n in range(50):
+            first = {"role": "user", "content": str(n)}
+            await ask(recent, body | {"input": [first, *body["input"]], "store": False})
+        gc.collect()
+        assert room / 10 < tracemalloc.get_traced_memory()[0] < 2 * room
+    finally:
+        tracemalloc.stop()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+from msgspec import Raw
+
 from gateway.api.body import prepare, slow_to_decode
 from gateway.api.responses_recent import Recent, Sent, Turn
 from gateway.api.responses_reply import ResponsesEncoder, Save, echo_of
@@ -39,8 +41,7 @@ class ResponsesDecoder:
             raise invalid(f"{NO_STORE} Leave store out, or send false.", "store")
         previous, referred = None, None
         if name := sent.request.previous_response_id:
-            known = self._recent.take_history(owner, name)
-            previous = await load_previous(store, owner, name, known)
+            previous = await load_previous(store, owner, name, sent.history)
             incoming.size += previous.size
         if references:
             referred, size = await load_referred(store, owner, references, limit)
@@ -61,22 +62,21 @@ class ResponsesDecoder:
         previous: Previous | None,
         referred: dict[str | None, Item] | None,
     ) -> Asked:
-        request, last, owner = sent.request, sent.last, incoming.owner
-        items = request.items() if referred is None else resolved(request.items(), referred)
-        options, earlier = options_of(request), previous.items() if previous else []
-        begun = last.reading if last else Reading.begun(request, earlier)
-        reading = begun.extended(items, sent.known)
-        conversation = conversation_of(request, reading)
-        echo, chains, save = last.echo if last else echo_of(request), None, None
-        if self._saves and self._store and request.store is not False:
-            known, shared = (last and last.chains) or (previous and previous.history, None)
-            history = history_to_store(owner, known, earlier + items, incoming.max_body_mb)
-            chains = Chains(history, shared or shared_of(owner, echo))
-            save = self._saver(self._store, owner, chains, by_id=previous is not None)
-        if referred is None:  # What is referred to may be deleted by the next turn.
-            turn = Turn(items, request.tools, reading, echo, chains)
-            self._recent.keep_turn(owner, sent, turn, incoming.size)
-        toolbox = reading.toolbox
+        request, alike, options = sent.request, sent.alike, options_of(sent.request)
+        given = request.items() if referred is None else resolved(request.items(), referred)
+        earlier = previous.items() if previous else []
+        items, begun = earlier + given, alike.reading if alike else Reading.begun(request)
+        if previous:
+            begun = begun.extended(earlier, len(earlier))
+        reading = begun.extended(items, len(earlier))
+        conversation, toolbox = conversation_of(request, reading), reading.toolbox
+        echo = alike.echo if alike else echo_of(request)
+        chains = self._chains(incoming, sent, items, echo)
+        # A reading names the place of each image, and by id this input's will have another name.
+        turn = Turn(sent.head, request.tools, items, begun if previous else reading, echo, chains)
+        if sent.key and referred is None:  # What is referred to may be deleted by the next turn.
+            self._recent.keep(incoming.owner, sent.key, turn, incoming.size)
+        save = self._saver(incoming, turn, by_id=previous is not None)
         return Asked(
             model=request.model,
             conversation=conversation,
@@ -88,10 +88,23 @@ class ResponsesDecoder:
             as_given=toolbox.as_given,
         )
 
-    def _saver(self, store: ResponseStore, owner: str, chains: Chains, by_id: bool) -> Save:
+    def _chains(
+        self, incoming: Incoming, sent: Sent, items: list[Item], echo: dict[str, Raw]
+    ) -> Chains | None:
+        if not (self._saves and self._store) or sent.request.store is False:
+            return None
+        history = history_to_store(incoming.owner, sent.history, items, incoming.max_body_mb)
+        before = sent.alike.chains if sent.alike else None
+        return Chains(history, before.echo if before else shared_of(incoming.owner, echo))
+
+    def _saver(self, incoming: Incoming, turn: Turn, by_id: bool) -> Save | None:
+        store, chains, owner, size = self._store, turn.chains, incoming.owner, incoming.size
+        if store is None or chains is None:
+            return None
+
         async def save(response: Json) -> None:
             await store.save(owner, response["id"], record_of(response, chains.echo), chains)
             if by_id:  # So will the next turn be.
-                self._recent.keep_history(owner, response["id"], chains.history)
+                self._recent.keep(owner, response["id"], turn, size)
 
         return save

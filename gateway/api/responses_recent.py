@@ -7,10 +7,10 @@ store. A request gives the same result whether or not anything is found here.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from operator import itemgetter
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
 from cachetools import TTLCache
 from msgspec import Raw, json
@@ -23,11 +23,14 @@ from gateway.store.items import PRINT_BYTES, Items, fingerprints
 from gateway.store.responses import Chains
 
 RECENT_SECONDS = 600
-SHORT_BYTES = 32_768  # Such a body is read whole in less time than a search for it takes.
+SHORT_BYTES = 32_768  # A history sent in such a body is read as quickly as it could be found.
 MAX_NEW_ITEMS = 64  # A turn that adds more is read whole.
 
 _ITEM = json.Decoder(Item, strict=False)
 _TOOLS = json.Decoder(list[ToolSpec] | None, strict=False)
+
+Key = str | bytes
+"""A response's id, or a hash of a request's head and items."""
 
 
 class _Outline(ResponsesRequest, kw_only=True):
@@ -37,89 +40,101 @@ class _Outline(ResponsesRequest, kw_only=True):
     tools: Raw = Raw(b"null")  # type: ignore[assignment]
 
 
+class Head(NamedTuple):
+    """Stands for all that a reading and an echo depend on, besides the items."""
+
+    hash: bytes
+    tools_size: int
+
+
 class Turn(NamedTuple):
     """What was made of a request. Its next turn shares all this, so none of it may change."""
 
-    items: list[Item]
+    head: Head
     tools: list[ToolSpec] | None
-    reading: Reading
+    items: list[Item]  # The whole history.
+    reading: Reading  # Of some or all of them.
     echo: dict[str, Raw]
     chains: Chains | None  # Only if it was to be stored.
 
 
 class Sent(NamedTuple):
     request: ResponsesRequest
-    last: Turn | None = None  # It had the same head, and its items begin this request's.
-    key: bytes | None = None  # By which a later turn would find this one.
-    tools_size: int = 0
+    head: Head
+    last: Turn | None  # Its items begin this request's history.
+    alike: Turn | None  # The same turn, if its head is the same too.
+    known: int  # How many items of the input were in `last`.
+    key: Key | None  # By which a turn that sends all this again would find it.
 
     @property
-    def known(self) -> int:
-        """How many of its items `last` has."""
-        return len(self.last.items) if self.last else 0
+    def history(self) -> Items | None:
+        """What `last` had for the store."""
+        return self.last.chains.history if self.last and self.last.chains else None
+
+
+class _Entry(NamedTuple):
+    turn: Turn
+    memory: int
 
 
 class Recent:
-    """Threads may share one. A conversation moves on, so an entry leaves when it is used."""
+    """Threads may share one. A conversation moves on, so a turn leaves when it is used."""
 
     def __init__(self, room: int) -> None:
-        self._entries: TTLCache[tuple[str, str | bytes], tuple[Any, int]] = TTLCache(
-            room, RECENT_SECONDS, getsizeof=itemgetter(1)
+        self._entries: TTLCache[tuple[str, Key], _Entry] = TTLCache(
+            room, RECENT_SECONDS, getsizeof=attrgetter("memory")
         )
         self._lock = threading.Lock()
 
     def decode(self, owner: str, body: bytes) -> Sent:
-        if len(body) <= SHORT_BYTES or _memory_of([], len(body)) > self._entries.maxsize:
-            return Sent(decode(body, ResponsesRequest))
         outline = decode(body, _Outline)
-        items = outline.input if isinstance(outline.input, list) else []
-        keys = [] if outline.previous_response_id else _keys(outline, items)
-        key, last = keys[0] if keys else None, self._take(owner, keys)
-        known, fields = last.items if last else [], asdict(outline)
+        head, items = _head(outline), outline.input if isinstance(outline.input, list) else []
+        key, known = None, []
+        if outline.previous_response_id:
+            last = self.take(owner, [outline.previous_response_id])
+        else:
+            keys = _keys(head, items) if len(body) > SHORT_BYTES else []
+            key, last = keys[0] if keys else None, self.take(owner, keys)
+            known = last.items if last else []
+        fields, alike = asdict(outline), last if last and last.head == head else None
         try:
-            fields["tools"] = last.tools if last else _TOOLS.decode(outline.tools)
+            fields["tools"] = alike.tools if alike else _TOOLS.decode(outline.tools)
             if items:
                 fields["input"] = known + list(map(_ITEM.decode, items[len(known) :]))
             request = ResponsesRequest(**fields)
         except ValueError:  # Read whole, the body is mended, or the fault's place is named.
             request = decode(body, ResponsesRequest)
-        return Sent(request, last, key, len(outline.tools))
+        return Sent(request, head, last, alike, len(known), key)
 
-    def keep_turn(self, owner: str, sent: Sent, turn: Turn, size: int) -> None:
-        if sent.key:
-            self._keep(owner, sent.key, turn, _memory_of(turn.items, size, sent.tools_size))
-
-    def keep_history(self, owner: str, name: str, history: Items) -> None:
-        """That of the stored response `name`."""
-        self._keep(owner, name, history, _memory_of(history.values, history.size))
-
-    def take_history(self, owner: str, name: str) -> Items | None:
-        history: Items | None = self._take(owner, [name])
-        return history
-
-    def _keep(self, owner: str, key: str | bytes, value: object, memory: int) -> None:
+    def keep(self, owner: str, key: Key, turn: Turn, size: int) -> None:
+        """`size` is that of the JSON which the turn was made from."""
+        entry = _Entry(turn, _memory_of(turn, size))
         with self._lock, suppress(ValueError):  # It is larger than the whole room.
-            self._entries[owner, key] = value, memory
+            self._entries[owner, key] = entry
 
-    def _take(self, owner: str, keys: Iterable[str | bytes]) -> Any:
-        """What the first of the keys that has an entry stands for, or None."""
+    def take(self, owner: str, keys: Sequence[Key]) -> Turn | None:
+        """That of the first key that has one."""
         with self._lock:
-            for key in keys:
-                if (owner, key) in self._entries:  # Far quicker than a `pop` that misses.
-                    return self._entries.pop((owner, key), (None, 0))[0]
-        return None
+            # `in` is far quicker than a `pop` that misses.
+            found = next((key for key in keys if (owner, key) in self._entries), None)
+            entry = self._entries.pop((owner, found), None) if found else None
+        return entry.turn if entry else None
 
 
-def _keys(outline: _Outline, items: list[Raw]) -> list[bytes]:
+def _head(outline: _Outline) -> Head:
+    fields = json.encode([outline.text, outline.instructions, outline.tool_choice])
+    return Head(b"".join(fingerprints([outline.tools, fields])), len(outline.tools))
+
+
+def _keys(head: Head, items: list[Raw]) -> list[bytes]:
     """The request's key, then the keys that it would have with fewer and fewer items."""
-    # The head is all that a reading and an echo depend on, besides the items.
-    head = json.encode([outline.tools, outline.text, outline.instructions, outline.tool_choice])
-    prints = memoryview(b"".join(fingerprints([head, *items])))
-    ends = range(len(prints), PRINT_BYTES, -PRINT_BYTES)[: MAX_NEW_ITEMS + 1]
+    prints = memoryview(b"".join([head.hash, *fingerprints(items)]))
+    ends = range(len(prints), len(head.hash), -PRINT_BYTES)[: MAX_NEW_ITEMS + 1]
     return fingerprints(prints[:end] for end in ends)
 
 
-def _memory_of(items: Sequence[Any], size: int, tools_size: int = 0) -> int:
+def _memory_of(turn: Turn, size: int) -> int:
     """One emoji makes a string take four bytes a character, and untyped JSON can take thirty."""
+    items = turn.items
     untyped = [i for i in items if i.tools or type(i.arguments) is dict or type(i.output) is dict]
-    return 3 * size + 500 * len(items) + 30 * (tools_size + len(json.encode(untyped)))
+    return 3 * size + 500 * len(items) + 30 * (turn.head.tools_size + len(json.encode(untyped)))

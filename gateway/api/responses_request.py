@@ -50,10 +50,10 @@ class Reading(NamedTuple):
 
     history: History
     toolbox: Toolbox  # It knows of every tool.
+    length: int  # In items.
 
     @classmethod
-    def begun(cls, request: ResponsesRequest, earlier: Sequence[Item] = ()) -> Reading:
-        """All that precedes the input. `earlier` is what previous_response_id stands for."""
+    def begun(cls, request: ResponsesRequest) -> Reading:
         toolbox, specs = Toolbox(), request.tools or ()
         _, named, offered = _choice(request.tool_choice or "auto", toolbox)
         # With no search that the client runs, nothing would ever load a deferred tool.
@@ -65,16 +65,15 @@ class Reading(NamedTuple):
         )
         if request.instructions:
             history.say("system", [request.instructions])
-        for item in earlier:
-            _read(item, history, toolbox, "previous_response_id")
-        return cls(history, toolbox)
+        return cls(history, toolbox, 0)
 
-    def extended(self, items: Sequence[Item], start: int = 0) -> Reading:
-        """With the input's `items`, from the place `start` on."""
+    def extended(self, items: Sequence[Item], earlier: int = 0) -> Reading:
+        """`items` begins with those it has. The first `earlier` come from previous_response_id."""
         history, toolbox = self.history.copy(), self.toolbox.copy()
-        for at in range(start, len(items)):
-            _read(items[at], history, toolbox, f"input[{at}]")
-        return Reading(history, toolbox)
+        for at in range(self.length, len(items)):
+            place = "previous_response_id" if at < earlier else f"input[{at - earlier}]"
+            _read(items[at], history, toolbox, place)
+        return Reading(history, toolbox, len(items))
 
 
 def conversation_of(request: ResponsesRequest, reading: Reading) -> Conversation:

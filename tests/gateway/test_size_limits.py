@@ -123,7 +123,7 @@ TEXTS = st.text('",[{\\a', max_size=9)
 def test_values_are_counted_whatever_the_strings_hold(value):
     count, text = len(value) + sum(map(len, value.values())), json.dumps(value).encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(body, "INLINE_BYTES", 3)
+        patch.setattr(body, "_STRETCH_BYTES", 3)
         patch.setattr(body, "MAX_VALUES", count)
         assert body.decode(text, dict) == value
         patch.setattr(body, "MAX_VALUES", count - 1)

@@ -9,12 +9,15 @@ import msgspec
 import pytest
 
 from gateway.api import responses_request
+from gateway.api.body import decode
 from gateway.api.responses_decoder import ResponsesDecoder
 from gateway.api.responses_recent import MAX_NEW_ITEMS, Recent
+from gateway.api.responses_types import ResponsesRequest
 from gateway.api.service import Incoming
 from gateway.errors import GatewayError
+from gateway.store.responses import Stored
 from renderers.conversation import ConversationError
-from tests.gateway.apis.clients import RESPONSES, RUN, post
+from tests.gateway.apis.clients import RESPONSES, RUN, create, post
 from tests.support.gateway import HI
 
 SPACE = {"type": "namespace", "name": "space", "tools": [RUN]}
@@ -45,13 +48,18 @@ FIELDS = {
 }
 
 
-class Shelf:
-    """A store that keeps the last thing saved."""
+class Shelf(dict):
+    """A store in memory."""
 
-    saved = None
+    def __bool__(self):
+        return True
 
     async def save(self, owner, name, record, chains):
-        self.saved = record, msgspec.json.encode(chains)
+        self[owner, name] = record, chains
+
+    async def load(self, owner, name, chain):
+        record, chains = self[owner, name]
+        return Stored(record, [data for *_, data in chains.history.segments(0)] if chain else [])
 
 
 async def ask(recent, body, owner="", shelf=None):
@@ -60,30 +68,32 @@ async def ask(recent, body, owner="", shelf=None):
     return await decoder(Incoming(data, owner, "", len(data), 64))
 
 
-async def meaning(recent, body, owner=""):
+async def meaning(recent, shelf, body, name, output):
     """All that the rest of the gateway learns of a request."""
     try:
-        asked = await ask(recent, body, owner, shelf := Shelf())
+        asked = await ask(recent, body, "", shelf)
     except (GatewayError, ConversationError) as error:
         return str(error), error.param
     request, echo, toolbox, _, save = asked.encoder.args
+    assert request == decode(json.dumps(body).encode(), ResponsesRequest)
     if save:
-        await save({"id": "resp_0"} | echo)
-    return request, asked.conversation, echo, vars(toolbox), shelf.saved
+        await save({"id": name, "output": output} | echo)
+    saved = msgspec.json.encode(shelf.get(("", name)))
+    return request, asked.conversation, echo, vars(toolbox), saved
 
 
 @pytest.fixture
 def kept_turns_are_unchanged(monkeypatch):
-    kept, keep = [], Recent.keep_turn
+    kept, keep = [], Recent.keep
 
     def state(turn):
-        return repr([turn, *map(vars, turn.reading)])
+        return repr([turn, vars(turn.reading.history), vars(turn.reading.toolbox)])
 
-    def noted(self, owner, sent, turn, size):
+    def noted(self, owner, key, turn, size):
         kept.append((turn, state(turn)))
-        keep(self, owner, sent, turn, size)
+        keep(self, owner, key, turn, size)
 
-    monkeypatch.setattr(Recent, "keep_turn", noted)
+    monkeypatch.setattr(Recent, "keep", noted)
     return lambda: kept and all(state(turn) == before for turn, before in kept)
 
 
@@ -103,12 +113,19 @@ def changed(body, random):
     return body | {"input": items}
 
 
-async def test_no_request_is_changed_by_those_before_or_after_it(kept_turns_are_unchanged):
+@pytest.mark.parametrize("by_id", [0, 0.6], ids=["sent again", "by id"])
+async def test_no_request_is_changed_by_those_before_or_after_it(kept_turns_are_unchanged, by_id):
     for seed in range(100):
-        random, recent, body, results = Random(seed), Recent(1 << 20), {"input": HI}, []
-        for _ in range(30):
-            sent = changed(body, random)
-            results.append((await meaning(recent, sent), await meaning(Recent(0), sent)))
+        random, body, results = Random(seed), {"input": HI}, []
+        gateways = (Recent(1 << 20), shelf := Shelf()), (Recent(0), Shelf())
+        for turn in range(30):
+            sent, output = changed(body, random), random.sample(GOOD_ITEMS[4:8], 2)
+            if shelf.keys() and random.random() < by_id:
+                _, name = random.choice(list(shelf)[-2:])
+                sent |= {"previous_response_id": name, "input": sent["input"][-2:]}
+            results.append(
+                [await meaning(*each, sent, f"resp_{turn}", output) for each in gateways]
+            )
             if not isinstance(results[-1][0][0], str):  # A client drops what was refused.
                 body = sent
         for kept, fresh in results:
@@ -133,6 +150,14 @@ async def test_a_later_turn_reads_only_what_it_adds(gateway, places_read, added)
     await post(gateway, f"{RESPONSES}/input_tokens", input=HI * 2, tools=[RUN])
     await post(gateway, RESPONSES, input=HI * (2 + added), tools=[RUN])
     assert places_read == [f"input[{at}]" for at in range(2 + added)]
+
+
+async def test_a_turn_by_id_reads_only_the_last_turn_and_its_own_input(gateway, places_read):
+    last = None
+    for _ in range(4):
+        places_read.clear()
+        last = await create(gateway, after=last, tools=[RUN])
+    assert places_read == ["previous_response_id"] * (1 + len(last["output"])) + ["input[0]"]
 
 
 async def test_nothing_is_taken_from_another_key(places_read):

@@ -71,7 +71,7 @@ def add_routes(
 
     @router.delete("/v1/responses/{response_id}")
     async def delete_response(http: Request, response_id: str) -> Response:
-        recent.take(owner_of(http), [response_id])
+        recent.forget(owner_of(http), response_id)
         if not (store and await store.delete(owner_of(http), response_id)):
             raise not_found(response_id, store)
         return json_response({"id": response_id, "object": "response.deleted", "deleted": True})

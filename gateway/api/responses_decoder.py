@@ -7,18 +7,18 @@ from functools import partial
 from msgspec import Raw
 
 from gateway.api.body import prepare, slow_to_decode
-from gateway.api.responses_recent import Recent, Sent, Turn
+from gateway.api.responses_recent import Decoded, Recent, Sent
 from gateway.api.responses_reply import ResponsesEncoder, Save, echo_of
 from gateway.api.responses_request import Reading, conversation_of, options_of
 from gateway.api.responses_stored import (
     NO_STORE,
     Previous,
+    echo_to_store,
     history_to_store,
     load_previous,
     load_referred,
     record_of,
     resolved,
-    shared_of,
 )
 from gateway.api.responses_types import Item
 from gateway.api.service import Asked, Incoming
@@ -65,18 +65,18 @@ class ResponsesDecoder:
         request, alike, options = sent.request, sent.alike, options_of(sent.request)
         given = request.items() if referred is None else resolved(request.items(), referred)
         earlier = previous.items() if previous else []
-        items, begun = earlier + given, alike.reading if alike else Reading.begun(request)
-        if previous:
-            begun = begun.extended(earlier, len(earlier))
-        reading = begun.extended(items, len(earlier))
+        items, start = earlier + given, alike.reading if alike else Reading.begun(request)
+        before_input = start.extended(earlier, len(earlier)) if previous else start
+        reading = before_input.extended(items, len(earlier))
         conversation, toolbox = conversation_of(request, reading), reading.toolbox
         echo = alike.echo if alike else echo_of(request)
         chains = self._chains(incoming, sent, items, echo)
         # A reading names the place of each image, and by id this input's will have another name.
-        turn = Turn(sent.head, request.tools, items, begun if previous else reading, echo, chains)
+        lasting = before_input if previous else reading
+        decoded = Decoded(sent.preamble, request.tools, items, lasting, echo, chains)
         if sent.key and referred is None:  # What is referred to may be deleted by the next turn.
-            self._recent.keep(incoming.owner, sent.key, turn, incoming.size)
-        save = self._saver(incoming, turn, by_id=previous is not None)
+            self._recent.keep(incoming.owner, sent.key, sent, decoded, incoming.size)
+        save = self._saver(incoming, sent, decoded)
         return Asked(
             model=request.model,
             conversation=conversation,
@@ -95,16 +95,16 @@ class ResponsesDecoder:
             return None
         history = history_to_store(incoming.owner, sent.history, items, incoming.max_body_mb)
         before = sent.alike.chains if sent.alike else None
-        return Chains(history, before.echo if before else shared_of(incoming.owner, echo))
+        return Chains(history, before.echo if before else echo_to_store(incoming.owner, echo))
 
-    def _saver(self, incoming: Incoming, turn: Turn, by_id: bool) -> Save | None:
-        store, chains, owner, size = self._store, turn.chains, incoming.owner, incoming.size
+    def _saver(self, incoming: Incoming, sent: Sent, decoded: Decoded) -> Save | None:
+        store, chains, owner, size = self._store, decoded.chains, incoming.owner, incoming.size
         if store is None or chains is None:
             return None
 
         async def save(response: Json) -> None:
             await store.save(owner, response["id"], record_of(response, chains.echo), chains)
-            if by_id:  # So will the next turn be.
-                self._recent.keep(owner, response["id"], turn, size)
+            if sent.request.previous_response_id:  # Then the next turn will name this one.
+                self._recent.keep(owner, response["id"], sent, decoded, size)
 
         return save

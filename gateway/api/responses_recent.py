@@ -30,7 +30,7 @@ _ITEM = json.Decoder(Item, strict=False)
 _TOOLS = json.Decoder(list[ToolSpec] | None, strict=False)
 
 Key = str | bytes
-"""A response's id, or a hash of a request's head and items."""
+"""A response's id, or a hash of a request's preamble and items."""
 
 
 class _Outline(ResponsesRequest, kw_only=True):
@@ -40,17 +40,17 @@ class _Outline(ResponsesRequest, kw_only=True):
     tools: Raw = Raw(b"null")  # type: ignore[assignment]
 
 
-class Head(NamedTuple):
+class Preamble(NamedTuple):
     """Stands for all that a reading and an echo depend on, besides the items."""
 
     hash: bytes
     tools_size: int
 
 
-class Turn(NamedTuple):
-    """What was made of a request. Its next turn shares all this, so none of it may change."""
+class Decoded(NamedTuple):
+    """What was made of a request. Later turns share all this, so none of it may change."""
 
-    head: Head
+    preamble: Preamble
     tools: list[ToolSpec] | None
     items: list[Item]  # The whole history.
     reading: Reading  # Of some or all of them.
@@ -58,27 +58,29 @@ class Turn(NamedTuple):
     chains: Chains | None  # Only if it was to be stored.
 
 
+class _Entry(NamedTuple):
+    key: Key
+    decoded: Decoded
+    memory: int
+
+
 class Sent(NamedTuple):
     request: ResponsesRequest
-    head: Head
-    last: Turn | None  # Its items begin this request's history.
-    alike: Turn | None  # The same turn, if its head is the same too.
-    known: int  # How many items of the input were in `last`.
+    preamble: Preamble
     key: Key | None  # By which a turn that sends all this again would find it.
+    last: _Entry | None  # Its items begin this request's history.
+    alike: Decoded | None  # That of `last`, if the preamble is the same too.
+    known: int  # How many items of the input were in `last`.
 
     @property
     def history(self) -> Items | None:
         """What `last` had for the store."""
-        return self.last.chains.history if self.last and self.last.chains else None
-
-
-class _Entry(NamedTuple):
-    turn: Turn
-    memory: int
+        chains = self.last.decoded.chains if self.last else None
+        return chains.history if chains else None
 
 
 class Recent:
-    """Threads may share one. A conversation moves on, so a turn leaves when it is used."""
+    """Threads may share one."""
 
     def __init__(self, room: int) -> None:
         self._entries: TTLCache[tuple[str, Key], _Entry] = TTLCache(
@@ -88,15 +90,16 @@ class Recent:
 
     def decode(self, owner: str, body: bytes) -> Sent:
         outline = decode(body, _Outline)
-        head, items = _head(outline), outline.input if isinstance(outline.input, list) else []
-        key, known = None, []
+        items = outline.input if isinstance(outline.input, list) else []
+        preamble, key, last, known = _preamble(outline), None, None, []
         if outline.previous_response_id:
-            last = self.take(owner, [outline.previous_response_id])
-        else:
-            keys = _keys(head, items) if len(body) > SHORT_BYTES else []
-            key, last = keys[0] if keys else None, self.take(owner, keys)
-            known = last.items if last else []
-        fields, alike = asdict(outline), last if last and last.head == head else None
+            last = self._find(owner, [outline.previous_response_id])
+        elif items and len(body) > SHORT_BYTES and self._may_fit(len(body), len(items)):
+            keys = _keys(preamble, items)
+            key, last = keys[0], self._find(owner, keys)
+            known = last.decoded.items if last else []
+        alike = last.decoded if last and last.decoded.preamble == preamble else None
+        fields = asdict(outline)
         try:
             fields["tools"] = alike.tools if alike else _TOOLS.decode(outline.tools)
             if items:
@@ -104,37 +107,48 @@ class Recent:
             request = ResponsesRequest(**fields)
         except ValueError:  # Read whole, the body is mended, or the fault's place is named.
             request = decode(body, ResponsesRequest)
-        return Sent(request, head, last, alike, len(known), key)
+        return Sent(request, preamble, key, last, alike, len(known))
 
-    def keep(self, owner: str, key: Key, turn: Turn, size: int) -> None:
-        """`size` is that of the JSON which the turn was made from."""
-        entry = _Entry(turn, _memory_of(turn, size))
+    def keep(self, owner: str, key: Key, sent: Sent, decoded: Decoded, size: int) -> None:
+        """It replaces the turn before. `size` is that of the JSON which it was made from."""
+        entry = _Entry(key, decoded, _memory_of(decoded, size))
+        if sent.last:
+            self.forget(owner, sent.last.key)
         with self._lock, suppress(ValueError):  # It is larger than the whole room.
             self._entries[owner, key] = entry
 
-    def take(self, owner: str, keys: Sequence[Key]) -> Turn | None:
-        """That of the first key that has one."""
+    def forget(self, owner: str, key: Key) -> None:
         with self._lock:
-            # `in` is far quicker than a `pop` that misses.
-            found = next((key for key in keys if (owner, key) in self._entries), None)
-            entry = self._entries.pop((owner, found), None) if found else None
-        return entry.turn if entry else None
+            self._entries.pop((owner, key), None)
+
+    def _find(self, owner: str, keys: Sequence[Key]) -> _Entry | None:
+        with self._lock:
+            return next(filter(None, (self._entries.get((owner, key)) for key in keys)), None)
+
+    def _may_fit(self, size: int, items: int) -> bool:
+        return _typed_memory(size, items) <= self._entries.maxsize
 
 
-def _head(outline: _Outline) -> Head:
+def _preamble(outline: _Outline) -> Preamble:
     fields = json.encode([outline.text, outline.instructions, outline.tool_choice])
-    return Head(b"".join(fingerprints([outline.tools, fields])), len(outline.tools))
+    return Preamble(b"".join(fingerprints([outline.tools, fields])), len(outline.tools))
 
 
-def _keys(head: Head, items: list[Raw]) -> list[bytes]:
+def _keys(preamble: Preamble, items: list[Raw]) -> list[bytes]:
     """The request's key, then the keys that it would have with fewer and fewer items."""
-    prints = memoryview(b"".join([head.hash, *fingerprints(items)]))
-    ends = range(len(prints), len(head.hash), -PRINT_BYTES)[: MAX_NEW_ITEMS + 1]
+    prints = memoryview(b"".join([preamble.hash, *fingerprints(items)]))
+    ends = range(len(prints), len(preamble.hash), -PRINT_BYTES)[: MAX_NEW_ITEMS + 1]
     return fingerprints(prints[:end] for end in ends)
 
 
-def _memory_of(turn: Turn, size: int) -> int:
-    """One emoji makes a string take four bytes a character, and untyped JSON can take thirty."""
-    items = turn.items
+def _typed_memory(size: int, items: int) -> int:
+    """One emoji makes a string take four bytes a character, beside its UTF-8."""
+    return 3 * size + 500 * items
+
+
+def _memory_of(decoded: Decoded, size: int) -> int:
+    """Untyped JSON, such as a schema, can take thirty times its bytes."""
+    items = decoded.items
     untyped = [i for i in items if i.tools or type(i.arguments) is dict or type(i.output) is dict]
-    return 3 * size + 500 * len(items) + 30 * (turn.head.tools_size + len(json.encode(untyped)))
+    untyped_size = decoded.preamble.tools_size + len(json.encode(untyped))
+    return _typed_memory(size, len(items)) + 30 * untyped_size

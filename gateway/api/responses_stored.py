@@ -127,14 +127,15 @@ def history_to_store(
     return history
 
 
-def shared_of(owner: str, echo: dict[str, Raw]) -> Items:
-    """The echo's chain. Each value is an object of one field."""
+def echo_to_store(owner: str, echo: dict[str, Raw]) -> Items:
+    """Its long fields, each as an object of its own."""
     long = {name: value for name, value in echo.items() if len(value) >= SHARED_BYTES}
     return NO_ITEMS.extended(owner, [{name: value} for name, value in long.items()])
 
 
-def record_of(response: Json, shared: Items) -> bytes:
-    names = {name for field in cast("list[Json]", shared.values) for name in field}
+def record_of(response: Json, echo: Items) -> bytes:
+    """The response, without the fields that `echo` has."""
+    names = {name for field in cast("list[Json]", echo.values) for name in field}
     return msgspec.json.encode({name: response[name] for name in response if name not in names})
 
 

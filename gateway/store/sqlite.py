@@ -32,9 +32,11 @@ _STEPS = (
     CREATE INDEX responses_by_tip ON responses (tip);
     CREATE INDEX segments_by_parent ON segments (parent)
     """,
-    # The table's new name stops an older process that has the file open from misreading it.
+    # The table's new name stops a process of 0.2.0 from misreading it. The view stops one that is
+    # just connecting from making the old table again.
     """
     ALTER TABLE responses RENAME TO records;
+    CREATE VIEW responses AS SELECT 1;
     ALTER TABLE records RENAME COLUMN tip TO history;
     ALTER TABLE records ADD COLUMN echo TEXT NOT NULL DEFAULT '';
     CREATE INDEX responses_by_echo ON records (echo)
@@ -158,6 +160,8 @@ def _connect(path: Path) -> sqlite3.Connection:
         found = _format_of(db)
         _use_log(db)
         db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+        if 0 < found < FORMAT:
+            log.info("Upgrading the store %s from format %d to %d.", path, found, FORMAT)
         if found < FORMAT:
             _upgrade(db)
     except BaseException:

@@ -67,14 +67,19 @@ end
 return {known(ARGV[1]), known(ARGV[2])}
 """
 # Both chains are held before either can fail the save, so that each new segment has an expiry.
+# A segment that is written again may begin elsewhere, and then lets its old parent go.
 _SAVE = """
 local format, record, tip, echo, life, step = unpack(ARGV, 1, 6)
+local left = {}
 for at = 7, #ARGV, 3 do
     local id, parent, items = unpack(ARGV, at, at + 2)
+    local old = redis.call('HGET', segment(id), 'parent')
+    if old and old ~= parent then left[id] = old end
     redis.call('HSET', segment(id), 'parent', parent, 'items', items, 'expires', '')
 end
 local expires = math.ceil((now + life) / step) * step
 local has_history, has_echo = hold(tip, KEYS[1], expires), hold(echo, KEYS[1], expires)
+for id, old in pairs(left) do hold(old, id, nil) end
 if not (has_history and has_echo) then return 0 end
 redis.call('HSET', KEYS[1], 'format', format, 'record', record, 'tip', tip, 'echo', echo)
 redis.call('PEXPIREAT', KEYS[1], now + life)

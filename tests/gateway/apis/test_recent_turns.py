@@ -89,9 +89,9 @@ def kept_turns_are_unchanged(monkeypatch):
     def state(turn):
         return repr([turn, vars(turn.reading.history), vars(turn.reading.toolbox)])
 
-    def noted(self, owner, key, turn, size):
+    def noted(self, owner, key, sent, turn, size):
         kept.append((turn, state(turn)))
-        keep(self, owner, key, turn, size)
+        keep(self, owner, key, sent, turn, size)
 
     monkeypatch.setattr(Recent, "keep", noted)
     return lambda: kept and all(state(turn) == before for turn, before in kept)
@@ -155,9 +155,21 @@ async def test_a_later_turn_reads_only_what_it_adds(gateway, places_read, added)
 async def test_a_turn_by_id_reads_only_the_last_turn_and_its_own_input(gateway, places_read):
     last = None
     for _ in range(4):
+        body = {"input": "Hi", "tools": [RUN], "previous_response_id": last and last["id"]}
+        await post(gateway, f"{RESPONSES}/input_tokens", **body)
         places_read.clear()
         last = await create(gateway, after=last, tools=[RUN])
     assert places_read == ["previous_response_id"] * (1 + len(last["output"])) + ["input[0]"]
+
+
+async def test_a_refused_turn_loses_nothing_and_a_served_one_replaces_the_last(places_read):
+    recent = Recent(1 << 20)
+    await ask(recent, {"input": HI})
+    with pytest.raises(GatewayError, match=r"input\[1\].role"):
+        await ask(recent, {"input": [*HI, {"role": 1}]})
+    for items in HI * 2, HI:
+        await ask(recent, {"input": items})
+    assert places_read == ["input[0]", "input[1]", "input[0]"]
 
 
 async def test_nothing_is_taken_from_another_key(places_read):

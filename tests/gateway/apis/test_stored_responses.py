@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import httpx
 import pytest
@@ -383,3 +384,16 @@ async def test_a_segment_that_goes_in_the_middle_of_a_save_is_written_again(valk
         for name, chain in second._asdict().items():
             assert json.loads((await store.load("", "second", name)).chain()) == chain.values
     assert -1 not in [await valkey.client.pttl(key) for key in await valkey.client.keys()]
+
+
+async def test_a_history_that_is_written_again_in_other_pieces_leaves_nothing_behind(valkey):
+    store, look = ValkeyStore(valkey.url, 1e6), AsyncMock(return_value=[0, 0])
+    async with store.opened():
+        await store.save("", "first", b"{}", chains(["a"]))
+        await store.save("", "second", b"{}", chains(["a", "b"]))
+        store._known_marks = look  # As if those two had been saved since it looked.
+        await store.save("", "third", b"{}", chains(["a", "b"]))
+        for name, history in ("first", b'["a"]'), ("second", b'["a","b"]'), ("third", b'["a","b"]'):
+            assert (await store.load("", name, "history")).chain() == history
+            await store.delete("", name)
+    assert await valkey.client.keys() == []

@@ -8,16 +8,7 @@ from typing import Any
 from msgspec import Struct, field, json
 from pydantic_core import from_json
 
-from parsers.events import (
-    CallArguments,
-    CallEnd,
-    CallStart,
-    Event,
-    Finish,
-    Logprob,
-    Reasoning,
-    Text,
-)
+from parsers.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text
 from renderers.conversation import Call, Json, Message
 
 Piece = Reasoning | Text | CallArguments
@@ -32,7 +23,6 @@ class Block(Struct):
     kind: type[Piece]
     call: CallStart | None = None
     data: bytearray = field(default_factory=bytearray)  # A string a token would cost 20 times this.
-    logprobs: list[Logprob] = []
     whole: bool = False  # It has ended, and the output limit did not cut it.
 
     @property

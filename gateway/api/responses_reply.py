@@ -70,6 +70,7 @@ class ResponsesEncoder(Transcript, Encoder):
         self._sequence = 1  # `start` takes 0 and 1, though it is called after the first batch.
         self._output: list[Json] = []
         self._delta = b""
+        self._logprobs: list[bytes] = []  # The open item's, as JSON, since four events repeat them.
 
     async def whole(self, choices: list[list[Event]], usage: Usage) -> Json:
         await prepare(lambda: self.events(0, choices[0]), is_long(usage, self._job.options))
@@ -98,6 +99,7 @@ class ResponsesEncoder(Transcript, Encoder):
         return self._event("failed", response=response)
 
     def _opened(self, block: Block) -> bytes:
+        self._logprobs.clear()
         item = self._item(block, "in_progress")
         place = self._place(item)
         self._delta = b""
@@ -116,8 +118,9 @@ class ResponsesEncoder(Transcript, Encoder):
         self._sequence += 1
         data = self._delta % (self._sequence, encode(piece.text))
         if type(piece) is Text and piece.logprobs:
-            self.blocks[-1].logprobs += piece.logprobs
-            return data.replace(b"[]", encode(scored(piece.logprobs, self._job)), 1)
+            listed = encode(scored(piece.logprobs, self._job))
+            self._logprobs.append(listed[1:-1])
+            return data.replace(b"[]", listed, 1)
         return data
 
     def _closed(self, block: Block) -> bytes:
@@ -163,7 +166,7 @@ class ResponsesEncoder(Transcript, Encoder):
             if self._packs and text:
                 item["encrypted_content"] = packed(block.data)
         else:
-            logprobs = scored(block.logprobs, self._job)
+            logprobs = Raw(b"[%b]" % b",".join(self._logprobs))
             part = {"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs}
             item = {"type": "message", "role": "assistant", "content": [part]}
         # It holds the response's id, by which an item_reference finds it in the store.

@@ -27,6 +27,7 @@ class Case:
     watched: bool = False  # Live streams run beside it, and their longest gap is noted.
     unit: str = "request"  # Or "token", of output.
     rounds: int = 10
+    repeats: int = 1  # Of all its rounds, each time with new conversations.
 
 
 class Group(NamedTuple):
@@ -67,9 +68,10 @@ def _tools(base, label):
 COLD = Case(tools=1, argument=20)
 WARM = replace(COLD, warm=True)
 AGENT = replace(WARM, prompt=85_000, turns=50, tools=30, language="code", reply=150, argument=70)
+AGENTS = replace(AGENT, repeats=4)  # One conversation is too noisy to compare APIs by.
 # Fast enough to be over soon, and slow enough that tokens still come one at a time.
 BRISK = Case(reply=150, rate=300, clients=16, unit="token", rounds=3)
-PACED = replace(BRISK, name="200 streams at 50 tokens a second", rate=50, clients=200, rounds=1)
+PACED = replace(BRISK, name="200 streams at 50 tokens a second", rate=50, clients=200, rounds=3)
 OPEN = Case("5,000 open streams", clients=5000, gathers=True, rounds=1)
 BURST = Case(reply=1000, clients=16, unit="token", rounds=3)
 LONG = Case(language="code", tools=1, rounds=3)
@@ -78,8 +80,8 @@ HUGE = replace(WARM, prompt=1_000_000, language="code", watched=True, rounds=1)
 GROUPS = {
     "agent": Group(
         [
-            replace(AGENT, name="100,000 tokens, warm", prompt=65_000, turns=38, rounds=25),
-            replace(AGENT, name="100,000 tokens, cold", warm=False),
+            replace(AGENTS, name="100,000 tokens, warm", prompt=65_000, turns=38, rounds=25),
+            replace(AGENTS, name="100,000 tokens, cold", warm=False),
         ],
         crossed=True,
     ),

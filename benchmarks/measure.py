@@ -75,7 +75,7 @@ async def measure(name, group, models, seed):
         if group.pinned:
             stack.enter_context(apart(gateways.values()))
 
-        def clients(case):
+        def clients(case, seed=seed):
             return {
                 target: Client(gateway, worker, models[target.source], target.api, case, seed)
                 for target, gateway in gateways.items()
@@ -88,7 +88,11 @@ async def measure(name, group, models, seed):
         idle = {target: gateway.memory_mb("VmRSS") for target, gateway in gateways.items()}
         rows = []
         for case in group.cases:
-            for target, rounds in (await _rounds(case, clients(case), gateways)).items():
+            found = await _rounds(case, clients(case), gateways)
+            for again in range(1, case.repeats):
+                more = await _rounds(case, clients(case, f"{seed}.{again}"), gateways)
+                found = {target: found[target] + more[target][case.warm :] for target in found}
+            for target, rounds in found.items():
                 row = {"group": name, "case": case.name, "model": models[target.source].name}
                 row |= {"api": target.api.name} | _figures(case, rounds)
                 if group.swaps:

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"
 def small(case):
     most = {"prompt": 40, "turns": 2, "tools": 2, "images": 1, "reply": 6, "argument": 4}
     sizes = {field: min(getattr(case, field), size) for field, size in most.items()}
-    return replace(case, **sizes, clients=min(case.clients, 2), rate=case.rate and 5000, rounds=1)
+    sizes |= {"clients": min(case.clients, 2), "repeats": min(case.repeats, 2)}
+    return replace(case, **sizes, rate=case.rate and 5000, rounds=1)
 
 
 async def test_every_kind_of_case_runs_and_gets_the_right_reply(tmp_path, capsys):

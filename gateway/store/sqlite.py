@@ -45,10 +45,10 @@ _STEPS = (
 # Counts down to the last mark that names a segment, which is nearly always among the last few.
 _KNOWN_MARKS = """
 WITH RECURSIVE walk (n) AS (
-    SELECT length(?1) / 32
+    SELECT length(:marks) / 32
     UNION ALL
     SELECT n - 1 FROM walk WHERE n > 0 AND NOT EXISTS (
-        SELECT 1 FROM segments WHERE id = CAST(substr(?1, n * 32 - 31, 32) AS TEXT)
+        SELECT 1 FROM segments WHERE id = CAST(substr(:marks, n * 32 - 31, 32) AS TEXT)
     )
 ) SELECT min(n) FROM walk
 """
@@ -93,7 +93,8 @@ class SqliteStore:
         def save(db: sqlite3.Connection) -> None:
             db.execute("BEGIN IMMEDIATE")
             for chain in chains:
-                (known,) = db.execute(_KNOWN_MARKS, ["".join(chain.marks).encode()]).fetchone()
+                marks = "".join(chain.marks).encode()  # SQLite finds a place in text by walking it.
+                (known,) = db.execute(_KNOWN_MARKS, {"marks": marks}).fetchone()
                 db.executemany("INSERT INTO segments VALUES (?, ?, ?)", chain.segments(known))
             expires = time.time() + self._seconds
             row = f"{owner}:{name}", expires, chains.history.tip, record, chains.echo.tip

@@ -92,7 +92,8 @@ class History:
 
     def copy(self) -> History:
         """One that can go on, or finish, and leave this one as it is."""
-        twin = History(self._tools)
+        twin = History(())
+        twin._tools = self._tools.copy()
         twin._declared, twin._newest = self._declared.copy(), self._newest.copy()
         twin._messages, twin._loaded = self._messages.copy(), self._loaded.copy()
         if self._turn:

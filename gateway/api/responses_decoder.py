@@ -17,7 +17,7 @@ from gateway.api.responses_stored import (
     history_to_store,
     load_previous,
     load_referred,
-    record_of,
+    record_to_store,
     resolved,
 )
 from gateway.api.responses_types import Item
@@ -103,7 +103,7 @@ class ResponsesDecoder:
             return None
 
         async def save(response: Json) -> None:
-            await store.save(owner, response["id"], record_of(response, chains.echo), chains)
+            await store.save(owner, response["id"], record_to_store(response, chains.echo), chains)
             if sent.request.previous_response_id:  # Then the next turn will name this one.
                 self._recent.keep(owner, response["id"], sent, decoded, size)
 

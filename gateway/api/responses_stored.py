@@ -133,7 +133,7 @@ def echo_to_store(owner: str, echo: dict[str, Raw]) -> Items:
     return NO_ITEMS.extended(owner, [{name: value} for name, value in long.items()])
 
 
-def record_of(response: Json, echo: Items) -> bytes:
+def record_to_store(response: Json, echo: Items) -> bytes:
     """The response, without the fields that `echo` has."""
     names = {name for field in cast("list[Json]", echo.values) for name in field}
     return msgspec.json.encode({name: response[name] for name in response if name not in names})

@@ -62,7 +62,8 @@ class _Known(NamedTuple):
     size: int
 
 
-# By owner, length and last value. It holds no text, so nothing in it has to expire or be deleted.
+# By owner, length and last value. It holds no text, so nothing in it has to expire or be deleted,
+# and it has room for the histories that are too large or too many to be kept decoded.
 _recent: LRUCache[tuple[str, int, bytes], _Known] = LRUCache(
     CACHE_MARKS, lambda known: len(known.marks) + 4
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 from msgspec import Struct, msgpack
@@ -13,6 +14,12 @@ from xxhash import xxh3_128_digest
 T = TypeVar("T")
 
 _ENTRY_BYTES = 450  # The cache's own bookkeeping.
+
+cache_salt: ContextVar[bytes] = ContextVar("cache_salt", default=b"")
+"""Part of the key in every cache of a client's data. Only equal salts share entries.
+
+Otherwise the speed of a reply would tell one client what another has sent.
+"""
 
 
 class _Entry(Struct, Generic[T]):
@@ -47,7 +54,8 @@ class ContentCache(Generic[T]):
             packed = msgpack.encode(source)
         except (TypeError, ValueError, OverflowError, RecursionError):
             return make()
-        key = xxh3_128_digest(packed)  # Several times faster than Python's own hash of bytes.
+        # This hash is several times faster than Python's own hash of bytes.
+        key = xxh3_128_digest(packed) + cache_salt.get()
         with self._lock:
             entry = self._results.get(key)
             if entry and entry.source == packed:  # A quick hash could be made to collide.

@@ -10,6 +10,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from renderers.arguments import members
+from renderers.cache import cache_salt
 from renderers.conversation import (
     Call,
     Channel,
@@ -74,7 +75,7 @@ class KimiK3Renderer:
         self._open_id, self._close_id, self._sep_id, end_id = map(
             encoder.tokenizer.control, ("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>")
         )
-        self._short_tag = lru_cache(4096)(self._tag)
+        self._short_tag = lru_cache(4096)(lambda _salt, tag, **given: self._tag(tag, **given))
         self._close = cache(lambda tag: encoder.encode((self._close_id, tag, self._sep_id)))
         self._end = encoder.encode((self._close("message"), end_id))
 
@@ -217,7 +218,7 @@ class KimiK3Renderer:
     def _open(self, tag: str, **attributes: str) -> Encoded:
         if attributes and len("".join(attributes.values())) > _SHORT_TAG:
             return self._tag(tag, **attributes)  # The cache of tags counts no bytes.
-        return self._short_tag(tag, **attributes)
+        return self._short_tag(cache_salt.get(), tag, **attributes)
 
     def _tag(self, tag: str, **attributes: str) -> Encoded:
         block: Block = (self._open_id, tag)

@@ -29,6 +29,7 @@ from gateway.models.truncation import fitted_to_window
 from gateway.store.turn_memory import Origin, Remembered, TurnMemory
 from gateway.telemetry.tracing import trace_headers
 from renderers import Conversation
+from renderers.cache import cache_salt
 
 # Those of Codex, Claude Code and OpenCode.
 _CONVERSATION_HEADERS = ("session-id", "x-claude-code-session-id", "x-session-affinity")
@@ -55,6 +56,8 @@ class Preparer:
         self, raw: RawRequest, decoded: DecodedRequest, served: ServedModel, only_counts: bool
     ) -> PreparedRequest:
         raw.ticket.caller = raw.record.caller.for_request(decoded.priority, decoded.cache_salts)
+        # Even if it is empty: a task may inherit the context of its connection's last request.
+        cache_salt.set(bytes.fromhex(raw.ticket.caller.cache_salt or ""))
         if decoded.params.truncate_prompt_tokens:
             params = fitted_to_window(
                 decoded.params, served.max_model_len, served.pool.prompt_margin

@@ -13,7 +13,6 @@ class FileBudget:
     """A budget with no limits, as a command has. The server overrides each method."""
 
     owner = ""
-    cache_salt: str | None = None  # Requests share the texts of PDFs only if theirs are equal.
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do work that grows with a file's size."""

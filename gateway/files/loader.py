@@ -18,6 +18,7 @@ from gateway.files.parts import File, FileError, Section, UnreadableFileError, s
 from gateway.files.pdf import PdfExtractor, is_pdf
 from gateway.images.data_url import DATA_URL, from_base64, from_percent_encoding
 from gateway.images.download import Downloader, DownloadError
+from renderers.cache import cache_salt
 from renderers.conversation import Conversation, Message
 
 MAX_FILES = 1000
@@ -106,7 +107,7 @@ class FileLoader:
         content = downloads[file.source] if _REMOTE.match(file.source) else file.source
         if isinstance(content, FileError):
             raise content
-        digest = await budget.run(partial(_digest, content, budget.cache_salt))
+        digest = await budget.run(partial(_digest, content))
         known = self._pdfs.cached(digest)
         if known is not None:
             return known
@@ -137,12 +138,9 @@ class FileLoader:
             raise FileError(f"is over {most} MB", "Send a part of it, or see --max-file-mb.")
 
 
-def _digest(content: str | bytes, cache_salt: str | None) -> bytes:
-    """The hash of a file as it was sent, so that a PDF that is known need not even be decoded.
-
-    It is salted, or the speed of a reply would tell one key which PDFs another has sent.
-    """
-    digest = hashlib.sha256(f"{cache_salt}\n".encode())
+def _digest(content: str | bytes) -> bytes:
+    """The hash of a file as it was sent, so that a PDF that is known need not even be decoded."""
+    digest = hashlib.sha256(cache_salt.get().hex().encode() + b"\n")
     if isinstance(content, bytes):
         digest.update(content)
         return b"fetched" + digest.digest()

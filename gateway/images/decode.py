@@ -17,6 +17,7 @@ from cachetools import LRUCache
 from gateway.config.settings import ModelSettings
 from gateway.errors import GatewayError
 from gateway.images.data_url import DATA_URL, from_base64
+from renderers.cache import cache_salt
 from renderers.conversation import Image
 
 MAX_SCANS = 100  # Encoders write about ten, and each is a pass over the whole picture.
@@ -56,7 +57,7 @@ class ImageReader:
         """The image with its size, as a data URL. `data` is given for one that was fetched."""
         data = _inline_bytes(image) if data is None else data
         self.check_bytes(image, len(data))
-        key = hashlib.sha256(data).digest()
+        key = hashlib.sha256(data).digest() + cache_salt.get()
         with self._lock:
             known = self._known.get(key)
         kind, size = known = known or self._decode(image, data)

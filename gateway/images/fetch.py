@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import partial
 
 from gateway.config.settings import ServerSettings
@@ -36,10 +37,13 @@ async def load_images(
         fetched = await _fetch(remote, reader, Downloader(settings, reserve, "images", "image/*"))
     run = asyncio.get_running_loop().run_in_executor
     read = reading(conversation, reader)
+    in_context = copy_context().run  # It has the cache salt.
     try:
         async with asyncio.timeout(settings.image_seconds):
             # One at a time, so that requests take turns and a cancelled one stops.
-            parts = {i: await run(_threads, read, i, fetched.get(i.url)) for i in images}
+            parts = {
+                i: await run(_threads, in_context, read, i, fetched.get(i.url)) for i in images
+            }
     except TimeoutError:
         message = f"Decoding the images took over {settings.image_seconds:g} seconds. Try again."
         raise GatewayError(503, message, code="overloaded") from None

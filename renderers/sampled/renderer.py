@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 from msgspec.structs import replace
 
+from renderers.cache import cache_salt
 from renderers.conversation import Conversation, Message
 from renderers.prompt import Prompt, Renderer
 from renderers.sampled.packing import unpack
@@ -106,7 +107,7 @@ class SampledIdsRenderer:
 def _keys(turns: Sequence[Message]) -> list[int]:
     """A hash of the turns up to each one. Call ids tell apart conversations that sampled alike."""
     keys = []
-    key = 0
+    key = hash(cache_salt.get())
     for turn in turns:
         key = hash((key, turn.sampled_ids, turn.calls[0].id if turn.calls else 0))
         keys.append(key)

@@ -21,7 +21,6 @@ class RequestFileBudget(FileBudget):
     def __init__(self, raw: RawRequest) -> None:
         self._raw = raw
         self.owner = raw.owner
-        self.cache_salt = raw.ticket.caller.cache_salt
 
     async def run(self, work: Callable[[], T]) -> T:
         return await self._raw.offload(work)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
@@ -106,7 +107,7 @@ _scheduler = _Scheduler()
 
 async def offload(work: Callable[[], T], size: int = 0, owner: str = "") -> T:
     """Run `work` on a thread. `size` is in bytes of input. If cancelled in time, it never runs."""
-    job = _scheduler.submit(work, size, owner)
+    job = _scheduler.submit(partial(copy_context().run, work), size, owner)
     try:
         result: T = await job.result
     finally:

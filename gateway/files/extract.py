@@ -2,16 +2,14 @@
 
 A small PDF can take any amount of either, and a thread can be neither capped nor stopped. This
 reads the file from standard input, and writes the text, or else the problem, to standard output.
-It imports nothing of the gateway, so that it starts quickly.
+It imports only the modules that read pages, so that it starts quickly.
 """
 
 from __future__ import annotations
 
 import logging
-import re
 import resource
 import sys
-import unicodedata
 from contextlib import suppress
 from io import BytesIO
 
@@ -22,10 +20,8 @@ OVER_A_LIMIT = 11
 MAX_CHARACTERS = 4_000_000
 _DAMAGED = "is a damaged PDF"
 _TOO_LARGE = "takes too much memory to read"
-# Fonts give these for ordinary letters: CJK radicals, ligatures, and the joined shapes of Arabic.
-_GLYPH_FORMS = re.compile("[\u2e80-\u2fd5\ufb00-\ufdff\ufe70-\ufefc]+")
-# A glyph whose font names no character for it comes out as its number.
-_UNMAPPED = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_PICTURES = "[This PDF also has pictures, which are not shown.]"
+_SHARE_FOR_READING = 0.8  # Of the CPU time. The rest is left for writing the text.
 
 
 class _ProblemError(Exception):
@@ -34,14 +30,10 @@ class _ProblemError(Exception):
         self.status = status
 
 
-def _as_typed(text: str) -> str:
-    """A page's text in the letters that were typed. NFKC on all of it would turn 10² into 102."""
-    text = _GLYPH_FORMS.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
-    return _UNMAPPED.sub("\N{REPLACEMENT CHARACTER}", text)
-
-
-def _text_of(data: bytes, max_pages: int) -> str:
+def _text_of(data: bytes, max_pages: int, seconds: int) -> str:
     import pypdf  # The gateway imports this module for its constants.
+
+    from gateway.files.page_text import Page, read_again
 
     reader = pypdf.PdfReader(BytesIO(data))
     # Many PDFs are encrypted only to restrict printing, and open with the empty password.
@@ -50,34 +42,48 @@ def _text_of(data: bytes, max_pages: int) -> str:
     count = len(reader.pages)
     if count > max_pages:
         raise _ProblemError(OVER_A_LIMIT, f"has {count} pages, and the most is {max_pages}")
-    pages = []
+    pages: dict[int, Page] = {}
+    problems: dict[int, str] = {}
     length = 0
     failure = _ProblemError(
         UNREADABLE, "is a PDF with no text, such as a scan" if count else _DAMAGED
     )
-    for number, page in enumerate(reader.pages, 1):
+    for index, page in enumerate(reader.pages):
         try:
-            text = _as_typed(page.extract_text().strip())
+            pages[index] = Page(page)
         except (MemoryError, pypdf.errors.LimitReachedError):  # One map need not cost the rest.
             failure = _ProblemError(OVER_A_LIMIT, _TOO_LARGE)
-            pages.append(f"[Page {number} {_TOO_LARGE}.]")
-            continue
+            problems[index] = _TOO_LARGE
         except Exception:
             failure = _ProblemError(UNREADABLE, _DAMAGED)
-            pages.append(f"[Page {number} is damaged.]")
-            continue
-        length += len(text)
-        if length > MAX_CHARACTERS:
-            raise _ProblemError(OVER_A_LIMIT, f"has over {MAX_CHARACTERS:,} characters of text")
-        pages.append(f"[Page {number}]\n{text}" if text else f"[Page {number} has no text.]")
+            problems[index] = "is damaged"
+        else:
+            length += len(pages[index].text)
+            _check_length(length)
     if not length:
         raise failure
-    return "\n\n".join(pages)
+    read_again(data, pages, count, until=_SHARE_FOR_READING * seconds)
+    texts = {index: page.text for index, page in pages.items()}
+    _check_length(sum(map(len, texts.values())))
+    shown = [
+        f"[Page {index + 1}]\n{texts[index]}"
+        if texts.get(index)
+        else f"[Page {index + 1} {problems.get(index, 'has no text')}.]"
+        for index in range(count)
+    ]
+    if any(page.resources.has_pictures for page in pages.values()):
+        shown.append(_PICTURES)
+    return "\n\n".join(shown)
 
 
-def _outcome(max_pages: int) -> tuple[int, str]:
+def _check_length(length: int) -> None:
+    if length > MAX_CHARACTERS:
+        raise _ProblemError(OVER_A_LIMIT, f"has over {MAX_CHARACTERS:,} characters of text")
+
+
+def _outcome(max_pages: int, seconds: int) -> tuple[int, str]:
     try:
-        return 0, _text_of(sys.stdin.buffer.read(), max_pages)
+        return 0, _text_of(sys.stdin.buffer.read(), max_pages, seconds)
     except _ProblemError as error:
         return error.status, str(error)
     except MemoryError:
@@ -99,7 +105,7 @@ def main() -> None:
         with suppress(ValueError, OSError):  # It is lower already, or the system has no such limit.
             resource.setrlimit(kind, limit)
     logging.disable()
-    status, text = _outcome(max_pages)
+    status, text = _outcome(max_pages, seconds)
     sys.stdout.buffer.write(text.encode(errors="replace"))
     sys.exit(status)
 

@@ -67,3 +67,12 @@ def file_part(data, name=None):
     """A Chat part for these bytes, or for a text that stands as it is in `file_data`."""
     source = data if isinstance(data, str) else f"data:application/pdf;base64,{letters(data)}"
     return {"type": "file", "file": {"filename": name, "file_data": source}}
+
+
+def changed(data, change):
+    """The PDF, after `change` has been given its first page."""
+    writer = pypdf.PdfWriter(clone_from=BytesIO(data))
+    change(writer.pages[0])
+    file = BytesIO()
+    writer.write(file)
+    return file.getvalue()

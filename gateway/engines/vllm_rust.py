@@ -117,7 +117,7 @@ class VllmRust(_RustServer):
             )
         body = super().request(attempt, request_id)
         # It sends no last counts for a reply that we end.
-        if attempt.params.stop or attempt.params.stop_token_ids:
+        if attempt.may_be_stopped or attempt.params.stop_token_ids:
             body["stream_options"]["continuous_usage_stats"] = True
         return body
 

@@ -29,6 +29,15 @@ async def test_a_reply_that_a_stop_string_ends_has_its_cached_tokens(start):
     assert usage["prompt_tokens_details"]["cached_tokens"] == 3
 
 
+async def test_a_reply_that_spends_its_thinking_budget_has_its_cached_tokens(start):
+    gateway = await start(ScriptedWorker("vllm-rust"))
+    thought = gateway.model.tokenizer.encode("One, two, three, four, five, six")
+    scripts = [Script(thought, cached=3, pause_at=len(thought) - 1), Script(thought[:1])]
+    gateway.worker.script = lambda _: scripts.pop(0)
+    usage = (await gateway.whole(thinking_token_budget=2))["usage"]
+    assert not scripts and usage["prompt_tokens_details"]["cached_tokens"] == 3
+
+
 @pytest.mark.parametrize(
     ("error", "status"),
     [

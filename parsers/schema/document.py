@@ -23,7 +23,7 @@ from parsers.schema.algebra import (
 from parsers.schema.budget import BYTES_PER_PART, BYTES_PER_SCHEMA, Budget, own_size
 from parsers.schema.keywords import NOT_IN_GRAMMARS, WELL_FORMED, modernized
 from parsers.schema.order import Order
-from parsers.schema.patterns import anchored
+from parsers.schema.patterns import anchored, needs_escapes
 from renderers.conversation import Json
 
 MAX_DEPTH = 48
@@ -103,6 +103,8 @@ class Schema:
         # xgrammar bars every escape, and so quotes and newlines, from a string that has these.
         schema.pop("minLength", None)
         schema.pop("maxLength", None)
+        if needs_escapes(schema.get("pattern", "")):
+            del schema["pattern"]
         if schema.get("required") or "properties" in schema:
             schema["properties"] = properties(schema)
         if schema.get("minProperties", 0) > len(schema.get("properties", ())):

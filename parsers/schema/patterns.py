@@ -9,6 +9,7 @@ import regex
 
 LONGEST_PATTERN = 4096
 LONGEST_COUNT = 256  # In a pattern, whose classes are narrow and so quicker to compile.
+_ESCAPED = '"\\' + "".join(map(chr, range(32)))
 
 Search = Callable[..., object]  # Takes a text, and a `timeout` in seconds.
 
@@ -133,3 +134,15 @@ def raw_pattern(pattern: str) -> str | None:
         return None
     counts = (n for piece in pieces if piece[0][0] == "{" for n in re.findall(r"\d+", piece[0]))
     return None if any(int(count) > LONGEST_COUNT for count in counts) else pattern[1:-1] or None
+
+
+def needs_escapes(pattern: str) -> bool:
+    """Whether a text that matches may need a character that JSON escapes.
+
+    Whitespace that may be a space does not count.
+    """
+    for atom in {piece[0] for piece in _pieces(pattern) or () if piece["atom"]}:
+        found = set(regex.findall(atom, _ESCAPED + " "))
+        if found & {'"', "\\"} or (found and " " not in found):
+            return True
+    return False

@@ -1,8 +1,9 @@
-"""xgrammar bans every escape from a string with a length bound, so none may reach it."""
+"""xgrammar bans every escape from a string with a length bound or a pattern."""
 
 import pytest
 
 from gateway.engines.structural_tag import structural_tag
+from parsers.schema.document import Schema
 from tests.support.families import FAMILIES
 from tests.support.replies import job_for
 from tests.support.vocabulary import tool
@@ -38,3 +39,16 @@ def test_no_length_bound_reaches_the_engine(k3, small, family, strict):
     ):
         tag = structural_tag(job_for(model, request).grammar)
         assert "union" in tag and "Length" not in tag
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_kept"),
+    [
+        *((each, False) for each in (r"\S", "^fix: ", "^.+$", "^[^<]*$", r"^C:\\\w+$", '^a"b$')),
+        *((each, False) for each in (r"^a\nb$", "^a\tb$", r"^[a-z\n]+$")),
+        *((each, True) for each in (r"^[A-Z]{2}-\d{3}$", r"^\d+\s\w+$", r"^a\.b\$$", "^(a|b) c$")),
+    ],
+)
+def test_a_pattern_reaches_the_engine_only_if_it_needs_no_escape(pattern, is_kept):
+    root = {"type": "array", "items": {"type": "string", "pattern": pattern}}
+    assert ("pattern" in Schema(root, strict=True).portable(root)["items"]) == is_kept

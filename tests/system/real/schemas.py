@@ -63,7 +63,6 @@ SCHEMAS = {
     "only required": {"type": "object", "required": ["a"], "additionalProperties": INTEGER},
     "odd keys": record(**{'say "hi"': INTEGER, "q&a": COLOUR, "城市": STRING, "a<b": INTEGER}),
     "pattern": record(code=STRING | {"pattern": r"^[A-Z]{2}-\d{3}$"}),
-    "prefix pattern": record(a=array(STRING | {"pattern": "^https?://"}, 1, minItems=1)),
     "formats": record(a=STRING | {"format": "uuid"}, b=STRING | {"format": "ipv4"}),
 }
 
@@ -76,6 +75,7 @@ CHECKED_SCHEMAS = {
     "contains": record(a=array(COLOUR, contains={"const": "red"})),
     "not": record(a=COLOUR | {"not": {"const": "red"}}),
     "overlapping oneOf": record(a={"oneOf": [{"enum": [1, 2]}, {"enum": [2, 3]}]}),
+    "open pattern": record(a=array(STRING | {"pattern": "^[^a-m]"}, 1, minItems=1)),
     "lookahead": record(a=STRING | {"pattern": "^(?![a-m])"}),
     "dependent": record([], b=COLOUR, a=COLOUR) | {"dependentRequired": {"a": ["b"]}},
     "condition": record(n={"enum": [1, 2]}, c=COLOUR)

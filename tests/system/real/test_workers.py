@@ -28,7 +28,7 @@ OFF = {"thinking": {"type": "disabled"}}
 SLOTS = 8
 ENDLESS = {"limit": 8000, "options": {"ignore_eos": True}}
 # xgrammar 0.2.1 ignores a rule of these schemas, cannot compile them, or runs to the limit in them.
-BEYOND_OLD_XGRAMMAR = ("multiple", "number range", "odd keys", "prefix pattern")
+BEYOND_OLD_XGRAMMAR = ("multiple", "number range", "odd keys")
 VLLM_QUEUE = f"--scheduling-policy priority --max-num-seqs {SLOTS}"
 SGLANG_QUEUE = f"--enable-priority-scheduling --max-running-requests {SLOTS}"
 WORKERS = {

@@ -69,8 +69,6 @@ def test_random_outputs_parse_into_valid_calls_and_answers(k3, small, tmp_path, 
         model = k3 if family == "kimi-k3" else small(family)
     cases = []
     for name, schema in SCHEMAS.items():
-        if name == "prefix pattern" and family in ("gemma-4", "minimax-m3"):
-            continue  # Even in a list their strings are bare, so the validator checks this one.
         wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
         strict = {"tools": [tool("run", schema, strict=True)]}
         named = {"tool_choice": {"type": "function", "function": {"name": "run"}}}

@@ -12,6 +12,7 @@ from time import monotonic
 from gateway.config.settings import PoolSettings
 from gateway.config.tls import client_context
 from gateway.core.affinity import Affinity
+from gateway.core.tasks import stop_tasks
 from gateway.engines.base import ImageSupport, Role
 from gateway.engines.registry import Proxied
 from gateway.engines.transport.client import WorkerClient
@@ -146,9 +147,7 @@ class Pool:
                         await worker.checked.wait()
             yield
         finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await stop_tasks(self._tasks)
 
     async def _keep(self, worker: Worker) -> None:
         try:

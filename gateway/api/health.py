@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from importlib.metadata import version
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from gateway.access.admission import Admission
 from gateway.api.http.json_body import json_response
 from gateway.api.http.metrics_port import metrics_response
 from gateway.catalog import Catalog
 from gateway.errors import GatewayError
+from gateway.telemetry.key_view import KeyView
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.request_log import record_of
 
 
 def add_routes(router: APIRouter, catalog: Catalog, admission: Admission, metrics: Metrics) -> None:
@@ -37,6 +39,6 @@ def add_routes(router: APIRouter, catalog: Catalog, admission: Admission, metric
         return json_response({"version": release})
 
     @router.get("/metrics")
-    async def prometheus() -> Response:
-        """Prometheus metrics."""
-        return metrics_response(metrics)
+    async def prometheus(http: Request) -> Response:
+        """Prometheus metrics. The counts of other API keys are added up, and not named."""
+        return metrics_response(KeyView(metrics.registry, record_of(http.scope).caller.name))

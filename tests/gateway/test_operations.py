@@ -50,7 +50,9 @@ async def test_the_metrics_port_needs_no_key_and_serves_nothing_else(serve):
         port = free.getsockname()[1]
     gateway = await serve("--api-key", "one", "--metrics-port", port)
     http = gateway.http
-    assert "xtml_worker_state" in (await http.get(f"http://127.0.0.1:{port}/metrics")).text
+    await http.post("/tokenize", json={"prompt": "Hi"}, headers={"x-api-key": "one"})
+    text = (await http.get(f"http://127.0.0.1:{port}/metrics")).text
+    assert "xtml_worker_state" in text and 'key="key-1"' in text
     for path in ("/v1/models", "/health", "/docs"):
         response = await http.get(f"http://127.0.0.1:{port}{path}", headers={"x-api-key": "one"})
         assert response.status_code == 404

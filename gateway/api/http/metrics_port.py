@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.registry import Collector
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.telemetry.metrics import Metrics
 
 
-def metrics_response(metrics: Metrics) -> Response:
-    return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+def metrics_response(metrics: Collector) -> Response:
+    return Response(generate_latest(metrics), media_type=CONTENT_TYPE_LATEST)
 
 
 class MetricsPortMiddleware:
@@ -26,7 +27,7 @@ class MetricsPortMiddleware:
         # The server reads this address from the socket, so no header can change it.
         if scope["type"] == "http" and scope["server"][1] == self._port:
             if (scope["method"], scope["path"]) == ("GET", "/metrics"):
-                app = metrics_response(self._metrics)
+                app = metrics_response(self._metrics.registry)
             else:
                 app = PlainTextResponse("This port serves only GET /metrics.", 404)
         await app(scope, receive, send)

@@ -14,7 +14,8 @@ GAP = r"\s{0,256}"
 
 _PIECE = re.compile(r"(⟦.+?⟧|\{(?:name|key|index|id|string)\})")
 _BARE = r"(?P<%s>[^>\n⌀]{0,1024}?)"
-_QUOTED = r"(?P<%s>[^\n⌀]{0,1024}?)"
+# A name ends with its tag. Otherwise it would grow until what a rule wants next did follow.
+_QUOTED = r"""(?P<%s>(?:[^\n⌀"']|["'](?!\s{0,8}>)){0,1024}?)"""
 
 
 class Marker(NamedTuple):

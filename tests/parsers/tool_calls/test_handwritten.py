@@ -221,6 +221,11 @@ FRAMES = {
         ("minimax-m3", f"{N}<cmd>a{N}<n>1{N}</n>", None),
         ("minimax-m3", f"{N}<cmd>a{N}</cmd>{N}<cmd>b{N}</cmd>", None),
         ("minicpm5", '<param name="cmd"><![CDATA[</param>]]></param>', {"cmd": "</param>"}),
+        (
+            "minicpm5",
+            '<param name="n">1</param><param name="cmd"><![CDATA[a<b]]></param>',
+            {"n": 1, "cmd": "a<b"},
+        ),
         ("minicpm5", '<param name="cmd">a]]></param>', {"cmd": "a]]>"}),
         ("minicpm5", '<param name="cmd">True</param>', {"cmd": "True"}),
         ("minicpm5", '<param name="cmd">a<param name="n">1</param>', None),

@@ -7,7 +7,8 @@ import re
 from json.encoder import encode_basestring
 from typing import NoReturn
 
-_NOTABLE = re.compile(r'["\\\x00-\x1f{}\[\]]')
+_NOTABLE = re.compile(r"""["'\\\x00-\x1f{}\[\]]""")
+_BEFORE_STRING = ("[", "{", ",", ":")
 JSON_SPACE = " \t\n\r"
 _LOOSE = re.compile(
     r"""(?P<string>["'])(?:\\.|(?!(?P=string)).)*+(?P<closer>(?P=string))?"""
@@ -64,7 +65,8 @@ def escape(text: str) -> str:
 class JsonText:
     """Follows one JSON value as it arrives: its strings, its depth, and where it ends.
 
-    It also escapes raw control characters in strings, which models write.
+    It also escapes raw control characters in strings, which models write. A string may stand in
+    Python's quotes.
     """
 
     def __init__(self, one_line: bool = False) -> None:
@@ -72,6 +74,8 @@ class JsonText:
         self.in_string = False
         self.complete = False
         """An object or array has closed."""
+        self._quote = ""  # What ends the string that is open.
+        self._last = ""  # The last visible character of the earlier pieces, outside strings.
         self._depth = 0
         self._is_json: bool | None = None  # Prose is left alone.
         self._escaped_at = -1  # The index, in the next piece, of the character after a backslash.
@@ -97,8 +101,12 @@ class JsonText:
             character = match[0]
             if at == self._escaped_at:
                 continue
-            if character == '"':
-                self.in_string = not self.in_string
+            if character in "\"'":
+                if self.in_string:
+                    self.in_string = character != self._quote
+                elif character == '"' or self._last_before(text, at) in _BEFORE_STRING:
+                    self.in_string = True
+                    self._quote = character
             elif not self.in_string and self._one_line and character < " ":
                 escaped = escaped + text[start:at]
                 start = at + 1
@@ -114,7 +122,14 @@ class JsonText:
                 escaped += text[start:at] + escape(character)
                 start = at + 1
         self._escaped_at -= len(text)
+        if not self.in_string:
+            self._last = self._last_before(text, len(text))
         return escaped + text[start:end], text[end:]
+
+    def _last_before(self, text: str, at: int) -> str:
+        while at and text[at - 1] in JSON_SPACE:
+            at -= 1
+        return text[at - 1] if at else self._last
 
 
 class ObjectWriter:

@@ -1,5 +1,7 @@
 """Drafts, examples, open values and slips, in every family where they can occur."""
 
+import json
+
 import pytest
 
 from parsers.events import CallArguments
@@ -248,6 +250,14 @@ def test_a_list_or_object_in_pythons_style_keeps_its_type(model_of, family):
     output = written(family, "Hm", "", made).replace('"red"', "'red'")
     reply = reply_to(model_of(family), output.replace('"bold": true', "'bold': True,"))
     assert reply.calls == made and set(reply.recoveries) == {"loose_json"}
+
+
+@pytest.mark.parametrize("text", ['5" nail', "a}", "it's \"x"])
+@pytest.mark.parametrize("family", ALL)
+def test_a_string_in_pythons_quotes_may_hold_quotes_and_brackets(model_of, family, text):
+    made = [("label", {"names": [text]}), LS]
+    output = written(family, "Hm", "", made).replace(json.dumps(text), repr(text))
+    assert reply_to(model_of(family), output).calls == made
 
 
 @pytest.mark.parametrize("family", ALL)

@@ -3,7 +3,7 @@
 from tests.support.images import url_of
 from tests.support.replies import HI
 
-TEXT, NAME, SCHEMA, OBJECT, ARGUMENTS, IMAGE, IDS, STORED = (f"${n}" for n in range(8))
+TEXT, NAME, SCHEMA, OBJECT, ARGUMENTS, IMAGE, IDS, STORED, FILE, BLOB = (f"${n}" for n in range(10))
 PICTURE = url_of(8, 8)
 
 
@@ -22,12 +22,33 @@ _SAMPLING = [
     {"temperature": 0.5, "top_p": 0, "top_k": 3, "min_p": 0.1, "seed": 1},
     {"presence_penalty": 1, "frequency_penalty": -1, "repetition_penalty": 1.1},
     {"model": "m", "store": False},
+    {"return_token_ids": True, "logprobs": True},
+    {"return_token_ids": True, "priority": -1, "cache_salt": TEXT},
+]
+_ENGINES = [
+    *_each(
+        "structured_outputs",
+        {"json": SCHEMA},
+        {"json_object": True},
+        {"choice": [TEXT, "a"]},
+        {"regex": TEXT},
+        {"grammar": 'root ::= "a"'},
+    ),
+    {"stop_token_ids": IDS, "include_stop_str_in_output": True, "skip_special_tokens": False},
+    {"session_id": TEXT, "extra_key": TEXT},
 ]
 _OPENAI = [
     *_SAMPLING,
     *_each("stop", TEXT, [TEXT, "i"]),
     {"n": 2, "max_tokens": 5, "min_tokens": 1},
     {"logit_bias": {"1": -100}, "ignore_eos": True},
+    *_ENGINES,
+    *({"regex": TEXT}, {"ebnf": TEXT}, {"json_schema": SCHEMA}),
+    {"bad_words": [TEXT, "z"]},
+    {"allowed_token_ids": IDS, "request_id": TEXT},
+    {"truncate_prompt_tokens": 3, "truncation_side": "right"},
+    {"prompt_logprobs": 1, "return_tokens_as_token_ids": True},
+    {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}},
 ]
 _TEXT_PART = _typed("text", text=TEXT)
 
@@ -57,6 +78,9 @@ CHAT = {
             {"role": "tool", "tool_call_id": "1", "content": TEXT, "name": NAME},
         ],
         [{"role": "tool", "tool_call_id": "1", "content": [_CHAT_IMAGE]}],
+        [{"role": "user", "content": [_typed("file", file={"filename": TEXT, "file_data": FILE})]}],
+        [{"role": "assistant", "reasoning_details": [_typed("reasoning.text", text=TEXT)]}],
+        [{"role": "assistant", "thinking_blocks": [_typed("thinking", thinking=[_TEXT_PART])]}],
     ],
     "tools": [
         [_FUNCTION],
@@ -82,6 +106,9 @@ CHAT = {
             {"model_identity": TEXT, "builtin_tools": ["python"], "clear_thinking": False},
         ),
         {"logprobs": True, "top_logprobs": 2},
+        *_each("reasoning", False, {"effort": "low", "max_tokens": 1, "exclude": True}),
+        {"enable_thinking": False, "include_reasoning": False, "add_generation_prompt": False},
+        {"tool_choice": _typed("allowed_tools", allowed_tools={"tools": [_FUNCTION]})},
         {"continue_final_message": True, "prompt_cache_key": TEXT},
         {"messages": [*HI, {"role": "assistant", "content": TEXT, "partial": True}]},
         {"messages": [*HI, {"role": "assistant", "reasoning": TEXT, "partial": True}]},
@@ -110,6 +137,24 @@ RESPONSES = {
         ],
         [_typed("additional_tools", tools=[_FLAT]), _typed("web_search_call", id=TEXT)],
         [_typed("item_reference", id=TEXT)],
+        [{"role": "user", "content": [_typed("input_file", filename=TEXT, file_data=FILE)]}],
+        [
+            _typed("shell_call", call_id="3", action={"commands": [TEXT]}),
+            _typed("shell_call_output", call_id="3", output=[{"stdout": TEXT, "outcome": OBJECT}]),
+        ],
+        [
+            _typed("local_shell_call", id="4", action=OBJECT),
+            _typed("local_shell_call_output", id="4", output=TEXT),
+        ],
+        [
+            _typed("apply_patch_call", call_id="5", operation=_typed("delete_file", path=TEXT)),
+            _typed("apply_patch_call_output", call_id="5", status="failed", output=TEXT),
+        ],
+        [_typed("agent_message", content=_INPUT[:1])],
+        [_typed("function_call_output", name=NAME, output=TEXT)],
+        [_typed("configuration_update", reasoning={"effort": "low"}, text=OBJECT, tools=[_FLAT])],
+        [_typed("compaction", encrypted_content=BLOB)],
+        [_typed("compaction_trigger")],
     ],
     "tools": [
         [_FLAT],
@@ -117,6 +162,8 @@ RESPONSES = {
         [_typed("custom", name=NAME, format=_typed("grammar", **_GRAMMAR))],
         [_typed("namespace", name=NAME, tools=[_FLAT]), _typed("web_search")],
         [_typed("tool_search", execution="client"), _FLAT | {"defer_loading": True}],
+        [_typed("shell", environment=_typed("local", skills=[{"name": TEXT, "path": TEXT}]))],
+        [_typed("local_shell"), _typed("apply_patch")],
     ],
     "options": [
         *_SAMPLING,
@@ -129,6 +176,10 @@ RESPONSES = {
         {"include": ["reasoning.encrypted_content"], "top_logprobs": 1},
         {"input": TEXT, "thinking_token_budget": 1, "parallel_tool_calls": False},
         *_each("previous_response_id", STORED, STORED, TEXT),
+        *_ENGINES,
+        {"reasoning": {"summary": "auto"}, "chat_template_kwargs": OBJECT},
+        {"truncation": "auto"},
+        {"context_management": [_typed("compaction", compact_threshold=1)]},
     ],
 }
 
@@ -142,12 +193,25 @@ _BLOCKS = [
     _typed("tool_result", tool_use_id=TEXT, content=[_typed("tool_reference", tool_name=NAME)]),
     _typed("tool_addition", tool={"definition": _TOOL}),
     _typed("tool_removal", tool={"name": NAME}),
+    _typed("document", title=TEXT, source=_typed("base64", data=FILE)),
+    _typed("tool_result", tool_use_id="1", is_error=True, content=TEXT),
 ]
 _USED = [
     _typed("thinking", thinking=TEXT, signature=TEXT),
     _typed("redacted_thinking", data=TEXT),
     _TEXT_PART,
     _typed("tool_use", id="1", name=NAME, input=OBJECT),
+]
+_EDITS = [
+    _typed("clear_thinking_1", keep=_typed("thinking_turns", value=1)),
+    _typed(
+        "clear_tool_uses_1",
+        trigger=_typed("tool_uses", value=0),
+        keep=_typed("tool_uses", value=0),
+        clear_tool_inputs=True,
+    ),
+    _typed("compact_1", trigger=_typed("input_tokens", value=1), instructions=TEXT),
+    _typed("compact_1", trigger=_typed("input_tokens", value=1), pause_after_compaction=True),
 ]
 MESSAGES = {
     "messages": [
@@ -157,12 +221,18 @@ MESSAGES = {
             {"role": "assistant", "content": _USED},
             {"role": "user", "content": [_typed("tool_result", tool_use_id="1", content=TEXT)]},
         ],
+        [{"role": "assistant", "content": [_typed("compaction", content=TEXT), _TEXT_PART]}],
+        [{"role": "system", "content": TEXT, "clear_at": "next_user_message"}],
+        [{"role": "system", "output_config": {"effort": "low"}}],
     ],
     "tools": [
         [_TOOL],
         [_TOOL | {"strict": True, "eager_input_streaming": True}],
         [_TOOL | {"defer_loading": True}],
         [_typed("tool_search_tool_regex", name=NAME)],
+        [_TOOL | {"input_examples": [OBJECT]}],
+        [_typed("bash_20250124", name="bash"), _typed("memory_20250818", name="memory")],
+        [_typed("text_editor_20250728", name=NAME)],
     ],
     "options": [
         *_SAMPLING,
@@ -173,7 +243,9 @@ MESSAGES = {
         {"output_config": {"format": _typed("json_schema", schema=SCHEMA)}},
         {"thinking": _typed("adaptive", display="omitted"), "stop_sequences": [TEXT, "i"]},
         {"context_management": {"edits": [_typed("clear_thinking_1", keep="all")]}},
-        {"max_tokens": 5},
+        *_each("context_management", *({"edits": [edit]} for edit in _EDITS)),
+        {"compaction": _typed("summarize", instructions=TEXT)},
+        {"max_tokens": 5, "chat_template_kwargs": OBJECT},
     ],
 }
 
@@ -183,6 +255,6 @@ COMPLETIONS = {
         *_each("prompt", IDS, [IDS, IDS], [TEXT, TEXT]),
         {"echo": True, "add_special_tokens": False, "skip_special_tokens": False},
         {"logprobs": 2, "return_tokens_as_token_ids": True, "return_token_strs": True},
-        {"stop_token_ids": IDS, "include_stop_str_in_output": True},
+        {"echo": True, "logprobs": 1, "max_tokens": 0},
     ]
 }

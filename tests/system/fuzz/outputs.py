@@ -4,16 +4,20 @@ import json
 import re
 from functools import cache
 
+from families.trials import common_start
 from gateway.api.completions.decode import decode_completion
 from gateway.api.completions.protocol import CompletionRequest
 from parsers import Turn
 from parsers.events import CallArguments, CallEnd, CallStart, Finish, Reasoning, Text
+from parsers.tool_calls.bodies.nested_tags import NestedTagsBody
 from renderers.conversation import THINK_TAGS, json_type
 from tests.support.clients import message, respond
 from tests.support.families import marked, turn
 from tests.support.replies import HI, job_for, read
 from tests.support.vocabulary import answer, argument, call, tool, xtml
 from tests.support.worker import Script
+from tests.system.fuzz.templates import some_template
+from tests.system.fuzz.written import by_template, keeps, shapes, trials_of
 
 PROPERTIES = {
     "text": {"type": "string"},
@@ -51,11 +55,26 @@ REQUESTS = (
 
 
 def check_parser(name, rig, draw):
-    gateway = rig.gateway(name)
-    model = gateway.model
+    _check_model(rig.model(name), draw, rig, name)
+
+
+def check_any_parser(names, rig, draw):
+    check_parser(draw.pick(names), rig, draw)
+
+
+def check_derived(rig, draw):
+    """A made-up template loads, and a format that was proved on it reads any other turn too."""
+    model = rig.derived(*some_template(draw))
+    for _ in range(12):  # Loading takes as long as many replies.
+        _check_model(model, draw)
+    for cached in (markers_of, _shapes, _job, _framing, keeps, trials_of):
+        cached.cache_clear()  # Each would keep the model's tokenizer alive.
+
+
+def _check_model(model, draw, rig=None, name=None):
     said = _some_turn(draw, model)
     ids = _written(model, *said)
-    if model.family.calls or model.family.unified_parser:
+    if model.family.has_call_format:
         _check_read_back(model, ids, said, draw)
 
     choices = draw.below(len(REQUESTS)), draw.below(len(REQUESTS))
@@ -64,9 +83,9 @@ def check_parser(name, rig, draw):
     sizes = draw.some(lambda: 1 + draw.below(9), 20)
     folded = _one_reply(job, ids, sizes, truncated)
     _check_no_framing(model, ids, folded)
-    if through_the_apis:
+    if through_the_apis and rig:
         rig.worker.script = Script(ids, "length" if truncated else "stop", sizes + [64] * len(ids))
-        rig.run(_stream_and_fold(gateway, _request(model, choices)))
+        rig.run(_stream_and_fold(rig.gateway(name), _request(model, choices)))
 
 
 def check_plain(rig, draw):
@@ -100,6 +119,9 @@ def some_reply(draw, model):
 def _some_turn(draw, model):
     # Spelled in ordinary tokens, a marker is data.
     pieces = (*PLAIN, *markers_of(model))
+    if _has_own_turns(model) and not keeps(model, "<|a|>"):
+        pieces = PLAIN
+    has_null = not _has_own_turns(model) or keeps(model, None)
 
     def prose():
         return f"a{draw.text(pieces)}z"
@@ -109,19 +131,39 @@ def _some_turn(draw, model):
         "n": lambda: draw.pick((0, -7, 10**30)),
         "ok": lambda: draw.one_in(2),
         "items": lambda: draw.some(lambda: draw.value(prose, 1), 2),
-        "maybe": lambda: None if draw.one_in(2) else prose(),
+        "maybe": lambda: None if draw.one_in(2) and has_null else prose(),
     }
+
+    if isinstance(getattr(model.family.calls, "body", None), NestedTagsBody):
+        # Its notation cannot write every key, nor tell an empty list from an empty string.
+        makers["items"] = lambda: draw.some(lambda: draw.pick((1, prose(), {"a": [prose()]})), 2)
 
     def made():
         return draw.pick(NAMES), {key: make() for key, make in makers.items() if draw.one_in(3)}
 
-    return prose(), "" if draw.one_in(3) else prose(), draw.some(made, 2)
+    reasoning, content, calls = prose(), "" if draw.one_in(3) else prose(), draw.some(made, 2)
+    if _has_own_turns(model):
+        thinks, speaks, count = draw.pick(_shapes(model))
+        return reasoning * thinks, prose() * speaks, [made() for _ in range(count)]
+    return reasoning, content, calls
+
+
+def _has_own_turns(model):
+    """Whether its template writes calls as the model would. Most generated templates do not."""
+    return model.format.detection.calls.is_proved
+
+
+@cache
+def _shapes(model):
+    return shapes(model, lambda ids: read(_job(model, (0, 0)), ids)[1])
 
 
 def _written(model, reasoning, content, calls):
     if model.family.name == "kimi-k3":
         made = "".join(call(name, "".join(map(_element, a.items()))) for name, a in calls)
         return xtml(model.tokenizer, answer(content, reasoning, made))
+    if _has_own_turns(model):
+        return by_template(model, reasoning, content, calls)
     made = json.dumps([{"name": name, "arguments": arguments} for name, arguments in calls])
     bare = f"<think>{reasoning}</think>{made if calls else content}∎"
     return marked(model, turn(model.family.name, reasoning, content, calls) or bare)
@@ -231,12 +273,16 @@ def _check_read_back(model, ids, said, draw):
     whole = Turn(read(job, ids)[1])
     made = [(each.name, json.loads(each.arguments)) for each in whole.calls]
     assert (whole.reasoning, whole.content, made) == (reasoning, content, calls)
-    assert set(whole.recoveries) <= {"ended_in_reasoning"}, whole.recoveries
+    assert set(whole.recoveries) <= {"ended_in_reasoning", "loose_json"}, whole.recoveries
 
     part = Turn(read(job, ids[: draw.below(len(ids))], truncated=True)[1])
     for start, full in ((part.reasoning, reasoning), (part.content, content)):
-        # Until its token comes, the first characters of a marker are text.
-        assert full.startswith(start.removesuffix("<").rstrip("\n")), (start, full)
+        # Until it is whole, the first characters of a marker are text.
+        extra = start.removeprefix("".join(common_start(start, full))).strip("\n")
+        if _has_own_turns(model):
+            assert len(extra) < 100 and extra in model.tokenizer.decode(ids), (start, full)
+        else:
+            assert extra in ("", "<"), (start, full)
     for start, full in zip(part.calls, whole.calls, strict=False):
         assert start.name == full.name and full.arguments.startswith(start.arguments)
 

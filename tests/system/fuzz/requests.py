@@ -3,7 +3,9 @@
 import json
 from collections import Counter
 
+from gateway.api.responses.context_management import compaction_item
 from tests.support.gateway import CHAT
+from tests.support.pdfs import letters
 from tests.support.worker import Script
 from tests.system.fuzz import examples
 from tests.system.fuzz.examples import ARGUMENTS, IDS, IMAGE, NAME, OBJECT, SCHEMA, STORED, TEXT
@@ -13,7 +15,11 @@ from tests.system.fuzz.schemas import some_schema
 # API: (its parts, what it always has, its routes)
 APIS = {
     "chat": (examples.CHAT, {}, [CHAT, CHAT, CHAT, "/inspect", "/tokenize"]),
-    "responses": (examples.RESPONSES, {}, [*["/v1/responses"] * 3, "/v1/responses/input_tokens"]),
+    "responses": (
+        examples.RESPONSES,
+        {},
+        [*["/v1/responses"] * 3, "/v1/responses/input_tokens", "/v1/responses/compact"],
+    ),
     "messages": (examples.MESSAGES, {}, [*["/v1/messages"] * 3, "/v1/messages/count_tokens"]),
     "completions": (
         examples.COMPLETIONS,
@@ -47,7 +53,7 @@ def some_request(api, rig, gateway, draw):
     parts, least, _ = APIS[api]
     body = _Filler(rig, gateway, draw).filled(least | _outline(draw, parts, gateway.model))
     for _ in range(draw.pick((0, 0, 0, 1, 1, 3))):
-        _mutate(draw, body)
+        mutate(draw, body)
     return body
 
 
@@ -92,6 +98,8 @@ def check_response(status, kind, text, sent):
     context = text[-600:], sent
     statuses[status] += 1
     if "does not follow its schema" in text:  # The scripted worker obeys no grammar.
+        return
+    if "cannot bind the rest of it" in text:  # Nor does it avoid bad words.
         return
     if "The conversation was not compacted" in text:  # Its reply may be empty, or cut short.
         return
@@ -143,6 +151,8 @@ class _Filler:
             IMAGE: lambda: draw.pick((pictures[0], *pictures)),
             IDS: lambda: draw.some(lambda: draw.below(gateway.model.tokenizer.size + 9), 4),
             STORED: stored,
+            examples.FILE: lambda: letters(draw.text(PIECES).encode(errors="replace")),
+            examples.BLOB: lambda: _some_blob(draw),
         }
 
     def filled(self, node):
@@ -153,6 +163,11 @@ class _Filler:
         return self._makers[node]() if node in self._makers else node
 
 
+def _some_blob(draw):
+    summary = draw.text(PIECES).encode(errors="replace").decode()
+    return compaction_item("resp_1", 0, summary, replaces=draw.one_in(2))["encrypted_content"]
+
+
 def _places(node):
     for key, value in node.items() if isinstance(node, dict) else enumerate(node):
         yield node, key
@@ -160,7 +175,7 @@ def _places(node):
             yield from _places(value)
 
 
-def _mutate(draw, body):
+def mutate(draw, body):
     """Remove a part, or put in its place anything at all, or a copy of another part."""
     if not (places := list(_places(body))):
         return

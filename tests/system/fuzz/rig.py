@@ -2,21 +2,28 @@
 
 import asyncio
 from contextlib import AsyncExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
+from gateway.config.settings import ModelSettings
+from gateway.models.model import Model
 from tests.support import shared
+from tests.support.embedding import EmbeddingWorker, embedding_gateway
 from tests.support.families import FAMILIES, write_family
-from tests.support.gateway import running_gateway
+from tests.support.gateway import load_model, running_gateway
+from tests.support.handwritten import HANDWRITTEN, write_handwritten
 from tests.support.images import write_seeing_k3
+from tests.support.published import TEMPLATES, write_model, write_published
 from tests.support.worker import ScriptedWorker
 
 HANG_SECONDS = 120
 GENERATED = ("kimi-k3", *FAMILIES, "basic-thinking")
 REFERENCE = tuple(f"reference/{family}" for family in shared.FAMILIES)
+PUBLISHED = tuple(f"published/{name}" for name in TEMPLATES)
 
 
 class Rig:
@@ -24,6 +31,8 @@ class Rig:
         self._portal, self._stack, self._folder = portal, stack, folder
         self.models = models
         self._gateways = {}
+        self._model_folder = cache(self._write_model)
+        self.embedding = cache(self._start_embedding)
         self.worker = ScriptedWorker()
         # No gateway here has an --image-host, so none may ever ask for this.
         self.image_fetches = 0
@@ -46,7 +55,26 @@ class Rig:
             self._gateways[name] = self.run(self._stack.enter_async_context(running))
         return self._gateways[name]
 
-    def _model_folder(self, name):
+    def model(self, name):
+        """The model alone, which is quicker to start than its gateway."""
+        options = {"reasoning_parser": "basic"} if name == "basic-thinking" else {}
+        return load_model(self._model_folder(name), **options)
+
+    def derived(self, template, controls):
+        folder = write_model(self._folder / "derived", template, controls, ["<|stop|>"])
+        return Model(ModelSettings(model=str(folder)))
+
+    def _start_embedding(self, engine):
+        worker = EmbeddingWorker(engine)
+        self.run(self._stack.enter_async_context(worker.running()))
+        running = embedding_gateway([worker], connect_seconds=HANG_SECONDS)
+        return self.run(self._stack.enter_async_context(running)), worker
+
+    def _write_model(self, name):
+        if name in HANDWRITTEN:
+            return write_handwritten(self._folder / name, name)
+        if name in PUBLISHED:
+            return write_published(self._folder / f"published-{Path(name).name}", Path(name).name)
         if name in REFERENCE:
             return shared.SHARED / "models" / Path(name).name
         if name == "kimi-k3":

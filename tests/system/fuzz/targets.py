@@ -4,16 +4,24 @@ import sys
 from fnmatch import fnmatch
 from functools import partial
 
+from tests.support.handwritten import HANDWRITTEN
+from tests.system.fuzz.embeddings import check_embeddings
+from tests.system.fuzz.files import check_file
 from tests.system.fuzz.frames import check_frames
 from tests.system.fuzz.openapi import PATHS
-from tests.system.fuzz.outputs import check_parser, check_plain
+from tests.system.fuzz.outputs import check_any_parser, check_derived, check_parser, check_plain
 from tests.system.fuzz.requests import APIS, check_request
-from tests.system.fuzz.rig import GENERATED
+from tests.system.fuzz.rig import GENERATED, PUBLISHED
 
 TARGETS = {
     **{f"output-{name}": partial(check_parser, name) for name in GENERATED},
+    "output-notations": partial(check_any_parser, tuple(HANDWRITTEN)),
+    "output-derived": check_derived,
+    **({"output-published": partial(check_any_parser, PUBLISHED)} if PUBLISHED else {}),
     "output-plain": check_plain,
     **{f"request-{api}": partial(check_request, api) for api in APIS},
+    "request-embeddings": check_embeddings,
+    "request-files": check_file,
     "websocket": check_frames,
 }
 

@@ -10,6 +10,9 @@ from tests.system.fuzz.requests import statuses
 from tests.system.fuzz.rig import running_rig
 from tests.system.fuzz.targets import TARGETS
 
+# These load a model, or start a process, for most inputs.
+SEEDS = {"output-notations": 8, "output-derived": 3, "output-published": 2, "request-files": 40}
+
 
 @pytest.fixture(scope="module")
 def rig():
@@ -19,7 +22,7 @@ def rig():
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_the_properties_hold_on_seeded_inputs(rig, name):
-    for seed in range(120):
+    for seed in range(SEEDS.get(name, 120)):
         TARGETS[name](rig, Draw(random.Random(seed).randbytes(1000)))
 
 

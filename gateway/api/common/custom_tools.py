@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gateway.api.common.blocks import unparsed
 from gateway.api.common.history import function_tool
 from parsers.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text
+from parsers.schema.patterns import searcher
 from renderers.arguments import members
 from renderers.conversation import Call, Json, Tool
 
@@ -19,8 +20,16 @@ def custom_tool(name: str, description: str | None, syntax: Json | None) -> Tool
         text["description"] = (
             f"Text in this {syntax.get('syntax')} grammar:\n{syntax['definition']}"
         )
-    parameters = {"type": "object", "properties": {"input": text}, "required": ["input"]}
-    return function_tool(name, description or "", parameters, None)
+    tool = function_tool(name, description or "", _taking(text), None)
+    if syntax and syntax.get("syntax") == "regex" and syntax.get("definition"):
+        pattern = f"^(?:{syntax['definition']})$"
+        if searcher(pattern):
+            return replace(tool, parameters=_taking(text | {"pattern": pattern}), strict=True)
+    return tool
+
+
+def _taking(text: Json) -> Json:
+    return {"type": "object", "properties": {"input": text}, "required": ["input"]}
 
 
 class _CustomToolCall(Call, frozen=True):

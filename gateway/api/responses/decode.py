@@ -105,11 +105,11 @@ def _opening(request: ResponsesRequest, tool_names: ToolNameMap) -> History:
     _, named, offered = _choice(request.tool_choice or "auto", tool_names)
     # With no search that the client runs, nothing would ever load a deferred tool.
     can_search = offered(SEARCH) and any(s.type == SEARCH and is_served(s) for s in specs)
-    history = History(
-        tool
-        for tool, deferred in tool_names.add(specs, "tools")
-        if not (deferred and can_search) or tool.name == named
-    )
+
+    def is_shown(name: str, is_deferred: bool) -> bool:
+        return offered(name) and (name == named or not (is_deferred and can_search))
+
+    history = History(tool_names.add(specs, "tools", is_shown))
     if request.instructions:
         history.add_message("system", [request.instructions])
     return history
@@ -239,7 +239,7 @@ def _tools(item: Item, tool_names: ToolNameMap, param: str) -> list[Tool]:
         specs = msgspec.convert(item.tools or [], list[ToolSpec])
     except msgspec.ValidationError as error:
         raise invalid(f"{param}.tools is not valid: {error}.", param) from None
-    return [tool for tool, _ in tool_names.add(specs, f"{param}.tools")]
+    return tool_names.add(specs, f"{param}.tools")
 
 
 def _choice(

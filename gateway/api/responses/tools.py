@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -47,6 +47,14 @@ def own_name(kind: str, name: str | None) -> str | None:
     return kind if kind == SEARCH or kind in BUILT_IN else name
 
 
+def _introduced(member: Member, namespace: str | None, introduction: str | None) -> Member:
+    """The member, with its namespace's description after its own."""
+    if not introduction:
+        return member
+    shared = f"About all {joined(namespace, '*')} tools: {introduction}"
+    return replace(member, description="\n\n".join(filter(None, [member.description, shared])))
+
+
 class ToolNameMap:
     """Maps the function names that the model sees back to the client's tools."""
 
@@ -55,20 +63,31 @@ class ToolNameMap:
         self._loosely: dict[str, set[Target]] = {}
         self._hosted: str | None = None  # The type of a tool that was left out.
 
-    def add(self, specs: Sequence[ToolSpec], param: str) -> list[tuple[Tool, bool]]:
-        """Each function in `specs`, and whether it waits for a search."""
+    def add(
+        self,
+        specs: Sequence[ToolSpec],
+        param: str,
+        is_shown: Callable[[str, bool], bool] = lambda *_: True,
+    ) -> list[Tool]:
+        """The functions in `specs` that are shown, by their names and whether they are deferred."""
         found = []
         for at, spec in enumerate(specs):
             namespace = spec.name if spec.type == "namespace" else None
             if namespace and len(namespace) > MAX_NAMESPACE:
                 message = f"{param}[{at}] has a name of over {MAX_NAMESPACE} characters."
                 raise invalid(f"{message} Shorten it.", f"{param}[{at}]")
+            # Prompts have no place for it, so it is said once, by the first member that they show.
+            introduction = spec.description if namespace else None
             for member in (spec.tools or ()) if namespace else (spec,):
-                if is_served(member):
-                    tool = self._tool(member, namespace, f"{param}[{at}]")
-                    found.append((tool, bool(member.defer_loading)))
-                else:
+                if not is_served(member):
                     self._leave_out(member, f"{param}[{at}]")
+                    continue
+                tool = self._tool(
+                    _introduced(member, namespace, introduction), namespace, f"{param}[{at}]"
+                )
+                if is_shown(tool.name, bool(member.defer_loading)):
+                    found.append(tool)
+                    introduction = None
         return found
 
     def check_any_served(self) -> None:

@@ -70,6 +70,30 @@ async def test_a_loosely_named_call_finds_its_namespace(gateway, written, name, 
     assert (made["name"], made.get("namespace")) == (name, namespace)
 
 
+async def test_a_namespaces_description_is_shown_once_whichever_members_are(gateway):
+    deferred = SPACE | {"tools": [RUN | {"defer_loading": True}, PATCH]}
+    allowed = {"type": "allowed_tools", "mode": "auto", "tools": [PATCH | {"namespace": "crm"}]}
+    for request in (
+        {"tools": [SPACE]},
+        {"tools": [SEARCH, deferred]},
+        {"tools": [SPACE], "tool_choice": allowed},
+    ):
+        await respond(gateway, **request)
+        assert gateway.prompt.count("About all crm__* tools: CRM") == 1
+
+
+async def test_a_custom_tools_input_must_match_its_regular_expression(gateway):
+    def offering(pattern):
+        return [PATCH | {"format": GRAMMAR | {"syntax": "regex", "definition": pattern}}]
+
+    gateway.says(answer(calls=call("patch", argument("input", "12"))))
+    assert (await respond(gateway, tools=offering(r"\d+|no")))["output"][-1]["input"] == "12"
+    assert "|no" in str(gateway.worker.tag)
+    reply = await gateway.http.post("/v1/responses", json={"input": "Hi", "tools": offering("1")})
+    assert reply.json()["error"]["code"] == "invalid_output"
+    await respond(gateway, tools=offering("(?i)a"))  # It cannot be checked, so it is only shown.
+
+
 async def test_a_search_loads_tools_in_place(gateway):
     tools = [SEARCH, RUN | {"defer_loading": True}]
     script = gateway.says(answer(calls=call("tool_search", argument("city", "x"))))

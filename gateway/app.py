@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 from gateway.access.admission import Admission
 from gateway.access.keys import KeyRing
 from gateway.access.rate_limits import RateLimits
+from gateway.adapter_names import AdapterNames
 from gateway.api import health, models, tokenize
 from gateway.api.chat import routes as chat
 from gateway.api.completions import routes as completions
@@ -94,6 +95,8 @@ def create_app(
                 await stack.enter_async_context(served.pool.running())
             if store:
                 await stack.enter_async_context(store.opened())
+            if store and any(pool_settings.model_alias for _, pool_settings in loaded):
+                await stack.enter_async_context(AdapterNames(catalog, store).running())
             if on_ready:
                 stack.callback(asyncio.create_task(_call_when_ready(catalog, on_ready)).cancel)
             yield

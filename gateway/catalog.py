@@ -121,6 +121,17 @@ class Catalog:
             "model",
         )
 
+    def alias_matching(self, served: Served, adapter: str) -> str | None:
+        """The alias that would answer for one of a model's adapters, if that were not known."""
+        named = self.by_name.get(adapter)
+        if named:
+            return adapter if named.model.name != adapter else None
+        spellings = (adapter, f"{served.model.name}:{adapter}")
+        for pattern, _ in self._by_pattern:
+            if any(fnmatchcase(name, pattern) for name in spellings):
+                return pattern
+        return None
+
     def find_any(self, name: str | None) -> Served:
         return self._find(name, self.models)
 
@@ -165,7 +176,9 @@ def _advice(suitable: Sequence[Served]) -> str:
 
 
 def _with_adapter(served: Served, alias: str = "") -> Served:
-    """The model with the adapter that has the alias's name or its own, if its workers list one."""
+    """The model with its --adapter, or with a listed one that has the alias's name or its own."""
+    if served.pool.settings.adapter:
+        return served._replace(adapter=served.pool.settings.adapter)
     for name in (alias, served.model.name):
         if name in served.pool.adapters:
             return served._replace(adapter=name)

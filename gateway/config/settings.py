@@ -189,6 +189,13 @@ class PoolSettings(ModelSettings):
         "Another name that clients may use for the model. A * matches anything, as in claude-*.",
         metavar="PATTERN",
     )
+    adapter: str | None = Group.MODEL.option(
+        None,
+        "The LoRA adapter that answers under the model's name and aliases, as the workers list it. "
+        "Default: the base weights answer, and each adapter has its own name.",
+        metavar="NAME",
+        min_length=1,
+    )
     backend: list[_WorkerUrl] = Group.WORKERS.option(
         [],
         "The URL of a vLLM, SGLang or TensorRT-LLM worker. With no workers, the gateway runs a "

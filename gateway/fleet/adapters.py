@@ -34,6 +34,10 @@ class Adapters:
     def __contains__(self, name: str) -> bool:
         return name in self.loaded or name in self._unloaded
 
+    def remember(self, name: str) -> None:
+        """Count a name as an adapter's, though no worker may list it now."""
+        self._unloaded[name] = None
+
     def update(self) -> None:
         """Take in a change to the workers, or to their lists."""
         by_side = [

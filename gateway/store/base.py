@@ -105,3 +105,9 @@ class Backend(Protocol):
         """Record, for each pair of owners, that the first has inherited from the second."""
 
     async def former_owners(self, owner: str) -> list[str]: ...
+
+    async def keep_adapter_names(self, entries: Collection[str]) -> None:
+        """Add or renew some entries, which expire as responses do."""
+
+    async def adapter_names(self) -> list[str]:
+        """The entries, oldest first."""

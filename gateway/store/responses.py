@@ -110,6 +110,12 @@ class ResponseStore:
         """Those of an owner's responses that have neither expired nor been deleted."""
         return await self._backend.still_stored(owner, names)
 
+    async def keep_adapter_names(self, entries: Collection[str]) -> None:
+        await self._backend.keep_adapter_names(entries)
+
+    async def adapter_names(self) -> list[str]:
+        return await self._backend.adapter_names()
+
     @property
     def _share(self) -> float:
         return self._key_share if self._keys.has_several_owners else 1

@@ -195,6 +195,22 @@ class SqliteStore:
 
         return await self._file.read(former_owners) or []
 
+    async def keep_adapter_names(self, entries: Collection[str]) -> None:
+        def keep(db: sqlite3.Connection) -> None:
+            db.execute("BEGIN IMMEDIATE")
+            db.execute("DELETE FROM adapter_names WHERE expires <= ?", [time.time()])
+            rows = [(entry, time.time() + self._seconds) for entry in entries]
+            db.executemany("REPLACE INTO adapter_names VALUES (?, ?)", rows)
+
+        await self._file.write(keep, create=True)
+
+    async def adapter_names(self) -> list[str]:
+        def adapter_names(db: sqlite3.Connection) -> list[str]:
+            query = "SELECT entry FROM adapter_names WHERE expires > ? ORDER BY expires"
+            return [entry for (entry,) in db.execute(query, [time.time()])]
+
+        return await self._file.read(adapter_names) or []
+
     async def _keep_sweeping(self) -> None:
         while True:
             with suppress(StoreError):

@@ -37,6 +37,7 @@ _STEPS = (
         key TEXT PRIMARY KEY, owner TEXT NOT NULL, bytes INTEGER NOT NULL, expires REAL NOT NULL
     ) WITHOUT ROWID;
     CREATE TABLE former_owners (owner TEXT, former TEXT, PRIMARY KEY (owner, former)) WITHOUT ROWID;
+    CREATE TABLE adapter_names (entry TEXT PRIMARY KEY, expires REAL NOT NULL) WITHOUT ROWID;
     WITH RECURSIVE owned (owner, history, echo, size) AS (
         SELECT substr(key, 1, instr(key, ':') - 1), history, echo, length(record) FROM records
     ), held (owner, id) AS (

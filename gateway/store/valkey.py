@@ -60,6 +60,8 @@ class ValkeyStore:
         self._delete = script(scripts.DELETE)
         self._link = script(scripts.LINK)
         self._former_owners = script(scripts.FORMER_OWNERS)
+        self._keep_adapter_names = script(scripts.KEEP_ADAPTER_NAMES)
+        self._adapter_names = script(scripts.ADAPTER_NAMES)
         self._count = script(scripts.COUNT)
 
     @property
@@ -135,6 +137,14 @@ class ValkeyStore:
     async def former_owners(self, owner: str) -> list[str]:
         async with self._client.required():
             return [former.decode() for former in await self._former_owners(owner)]
+
+    async def keep_adapter_names(self, entries: Collection[str]) -> None:
+        async with self._client.required():
+            await self._keep_adapter_names(self._life, *entries)
+
+    async def adapter_names(self) -> list[str]:
+        async with self._client.required():
+            return [entry.decode() for entry in await self._adapter_names()]
 
     async def _known(self, chains: Chains) -> list[int]:
         """How many of each chain's first values are stored already."""

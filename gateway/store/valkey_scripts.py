@@ -277,6 +277,15 @@ for at = 2, #ARGV, 2 do
 end
 """
 FORMER_OWNERS = "return redis.call('HKEYS', formers(ARGV[1]))"
+# A sorted set, by time of expiry.
+KEEP_ADAPTER_NAMES = """
+begin_writing()
+local key, expires = 'xtml:adapters', now + ARGV[1]
+redis.call('ZREMRANGEBYSCORE', key, 0, now)
+for at = 2, #ARGV do redis.call('ZADD', key, expires, ARGV[at]) end
+keep_until(key, expires)
+"""
+ADAPTER_NAMES = "return redis.call('ZRANGEBYSCORE', 'xtml:adapters', now, '+inf')"
 # Charges the responses that an earlier release wrote, for one step of a scan. Gives the cursor.
 COUNT = """
 local cursor, keys = unpack(redis.call('SCAN', ARGV[1], 'MATCH', 'xtml:response:*', 'COUNT', 500))

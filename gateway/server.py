@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 620  # Longer than load balancers keep a connection, so that they close it, not we.
 LAST_WRITES_SECONDS = 2  # For error events to leave, after the deadline.
+ACCEPTS_AT_ONCE = 8  # More would hold up the open streams, and add to each connection's cost.
 
 
 class Server(uvicorn.Server):
@@ -97,6 +98,14 @@ def listen(host: str, port: int, option: str = "--port") -> socket.socket:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
     return listener
+
+
+def with_duplicates(listener: socket.socket) -> list[socket.socket]:
+    """Several descriptors of one socket, so that a busy event loop keeps up with new connections.
+
+    In each turn of the loop, libuv accepts only one connection from each descriptor.
+    """
+    return [listener, *(listener.dup() for _ in range(ACCEPTS_AT_ONCE - 1))]
 
 
 def serve(settings: ServerSettings, pools: Sequence[PoolSettings]) -> None:
@@ -163,7 +172,7 @@ def _run(
         log.info("Serving %s (%s; %s) at %s", model.name, model.family.name, found, address)
         for warning in model.format.detection.warnings:
             log.warning("%s: %s", model.name, warning)
-    listeners = [listener]
+    listeners = with_duplicates(listener)
     if settings.metrics_port:
         listeners.append(listen(settings.host, settings.metrics_port, "--metrics-port"))
         log.info("Serving metrics without a key on port %d", settings.metrics_port)

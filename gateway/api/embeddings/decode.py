@@ -18,6 +18,7 @@ from renderers.conversation import Json
 
 _BYTES_A_TOKEN = 4
 _SHARED = ("truncate_prompt_tokens", "truncation_side", "padding", "use_activation")
+_OPENAI_MODELS = ("text-embedding-ada-002", "text-embedding-3-small", "text-embedding-3-large")
 _REFUSED = {
     "messages": "Send the text as input.",
     "lora_path": "Name the adapter in model.",
@@ -37,6 +38,13 @@ def decode_embeddings(request: EmbeddingRequest) -> EmbeddingAttempt:
     if len(kinds) > 1:
         raise invalid("input mixes texts, ids and lists of ids. Send one kind.", "input")
     count = _checked(1 if int in kinds else len(items), "input")
+    if str not in kinds and request.model in _OPENAI_MODELS:
+        raise invalid(
+            f"input has token ids for {request.model}, and OpenAI's ids mean other words to the "
+            "model that is served here. Send text. In LangChain, set "
+            "check_embedding_ctx_length=False.",
+            "input",
+        )
     data = msgspec.json.encode(sent)
     fields = _given(request, "dimensions", "add_special_tokens", "embed_dtype", "endianness")
     fields |= {"encoding_format": request.encoding_format or "float", "input": msgspec.Raw(data)}

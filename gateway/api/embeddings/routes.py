@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
+from functools import cache
 
 from fastapi import APIRouter, Request, Response
 from msgspec import Raw
@@ -28,6 +30,8 @@ from gateway.pipeline.embed import embed
 from gateway.telemetry.tracing import describe, trace_headers
 from renderers.conversation import Json
 
+log = logging.getLogger(__name__)
+
 _VECTORS_A_WRITE = 64
 _RERANK_EXAMPLE = {"query": "Which animal purrs?", "documents": ["Dogs bark.", "Cats purr."]}
 
@@ -40,6 +44,8 @@ def add_routes(router: APIRouter, service: Service) -> None:
         request = await raw.parse(EmbeddingRequest)
         served = await service.find_embedding_model(raw, request.model)
         attempt = await raw.offload(decode_embeddings, request)
+        if attempt.has_ids and "OpenAI/Python" in raw.user_agent:
+            _warn_of_ids(served.model.name)
         reply = await _serve(service, raw, served, request, attempt)
         head = _head("embd", request, served, reply)
         head |= {"object": "list", "created": int(time.time())}
@@ -59,6 +65,16 @@ def add_routes(router: APIRouter, service: Service) -> None:
         reply = await _serve(service, raw, served, request, attempt)
         body = {"results": _results(request, reply)}
         return json_response(_head("rerank", request, served, reply) | body)
+
+
+@cache
+def _warn_of_ids(model: str) -> None:
+    """LangChain's requests look just like those of a program that has the model's own ids."""
+    log.warning(
+        "%s was sent token ids through OpenAI's SDK. If they come from LangChain, they are "
+        "OpenAI's ids and the vectors are wrong: set check_embedding_ctx_length=False there.",
+        model,
+    )
 
 
 async def _serve(

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 from aiohttp import web
 
+from gateway.api.embeddings import routes
 from gateway.api.embeddings.protocol import MAX_INPUTS
 from gateway.api.embeddings.replies import EmbeddingList, Reranking
 from gateway.commands.check import check
@@ -118,6 +119,24 @@ async def test_a_bad_request_reaches_no_worker(serve):
         assert words in await refusal(gateway, EMBEDDINGS, body)
     assert "documents has 0" in await refusal(gateway, RERANK, {"query": "q", "documents": []})
     assert not worker.requests
+
+
+async def test_ids_for_one_of_openais_models_are_not_taken_for_the_served_ones(serve):
+    worker = EmbeddingWorker()
+    gateway = await serve(worker, model_alias=["text-embedding-*"])
+    body = {"model": "text-embedding-ada-002", "input": [[9906, 1917]]}
+    assert "check_embedding_ctx_length=False" in await refusal(gateway, EMBEDDINGS, body)
+    assert not worker.requests
+    assert (await gateway.http.post(EMBEDDINGS, json=body | {"input": "a"})).status_code == 200
+
+
+async def test_ids_that_may_be_langchains_are_served_with_one_warning(serve, caplog):
+    gateway = await serve(EmbeddingWorker())
+    gateway.http.headers["user-agent"] = "AsyncOpenAI/Python 3.0.0"
+    routes._warn_of_ids.cache_clear()
+    for _ in range(2):
+        assert (await gateway.http.post(EMBEDDINGS, json={"input": [[1, 2]]})).status_code == 200
+    assert caplog.text.count("check_embedding_ctx_length=False") == 1
 
 
 async def test_sglang_is_not_sent_what_it_would_get_wrong(serve):

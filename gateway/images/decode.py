@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
 from itertools import islice
+from typing import NamedTuple
 
 import PIL.Image
 from cachetools import LRUCache
@@ -17,8 +18,10 @@ from cachetools import LRUCache
 from gateway.config.settings import ModelSettings
 from gateway.errors import GatewayError
 from gateway.images.data_url import DATA_URL, from_base64
+from gateway.images.upright import ON_ITS_SIDE, TURNED, orientation_of, turned_upright
 from renderers.cache import cache_salt
 from renderers.conversation import Image
+from renderers.vision.renderer import Vision
 
 MAX_SCANS = 100  # Encoders write about ten, and each is a pass over the whole picture.
 _WEBP_COST = 4  # Its decoder takes about 16 bytes for a pixel, where the others take 4.
@@ -26,8 +29,7 @@ _JPEG_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])(..)", re.DOTALL)  # Kin
 _SCAN = b"\xda"
 _END = b"\xd9"
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
-_ORIENTATION = 0x0112  # The EXIF tag.
-_ON_ITS_SIDE = (5, 6, 7, 8)
+UPRIGHT_CACHE_BYTES = 64 << 20
 _BARE = re.compile(r"\s*(iVBORw0KGg|[/_]9j[/_]|UklGR|R0lGOD)")  # How the formats begin in Base64.
 
 
@@ -44,13 +46,21 @@ def is_inline(image: Image) -> bool:
     return bool(DATA_URL.match(image.url) or _BARE.match(image.url))
 
 
+class _Decoded(NamedTuple):
+    media_type: str
+    size: tuple[int, int]  # The way up that it is shown.
+    is_turned: bool
+
+
 class ImageReader:
     """Decodes images within one model's limits, through a cache. Threads may share one."""
 
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, vision: Vision | None = None) -> None:
         self._settings = settings
+        self._vision = vision
         # Agents send every image again on every turn, and decoding is the slow part.
-        self._known: LRUCache[bytes, tuple[str, tuple[int, int]]] = LRUCache(16_384)
+        self._known: LRUCache[bytes, _Decoded] = LRUCache(16_384)
+        self._upright: LRUCache[bytes, bytes] = LRUCache(UPRIGHT_CACHE_BYTES, len)
         self._lock = threading.Lock()
 
     def read(self, image: Image, data: bytes | None = None) -> Image:
@@ -60,16 +70,35 @@ class ImageReader:
         key = hashlib.sha256(data).digest() + cache_salt.get()
         with self._lock:
             known = self._known.get(key)
-        kind, size = known = known or self._decode(image, data)
+        known = known or self._decode(image, data)
         with self._lock:
             self._known[key] = known
-        return Image(f"data:{kind};base64,{b64encode(data).decode()}", image.param, size)
+        if self._vision:
+            if problem := self._vision.problem_with(known.size):
+                raise BadImageError(image, problem)
+            if known.is_turned and self._vision.needs_upright:
+                data = self._turned(image, key, data)
+        url = f"data:{known.media_type};base64,{b64encode(data).decode()}"
+        return Image(url, image.param, known.size)
+
+    def _turned(self, image: Image, key: bytes, data: bytes) -> bytes:
+        with self._lock:
+            upright = self._upright.get(key)
+        if upright is None:
+            try:
+                upright = turned_upright(data)
+            except Exception as error:  # Encoders fail in many ways too.
+                problem = f"cannot be turned upright ({error}). Save it without EXIF"
+                raise BadImageError(image, problem) from None
+            with self._lock, suppress(ValueError):  # It is larger than the whole cache.
+                self._upright[key] = upright
+        return upright
 
     def check_bytes(self, image: Image, count: int) -> None:
         if count > (most := self._settings.max_image_mb) << 20:
             raise BadImageError(image, f"is over {most} MB. Shrink it, or see --max-image-mb")
 
-    def _decode(self, image: Image, data: bytes) -> tuple[str, tuple[int, int]]:
+    def _decode(self, image: Image, data: bytes) -> _Decoded:
         if data.startswith(b"\xff\xd8") and any(islice(_scans(data), MAX_SCANS, None)):
             raise BadImageError(image, f"has over {MAX_SCANS} scans. Save it as a baseline JPEG")
         most = self._settings.max_image_megapixels
@@ -84,8 +113,9 @@ class ImageReader:
                     raise PIL.Image.DecompressionBombError
                 opened.draft(None, (1, 1))  # A JPEG is still read to its end, but faster.
                 opened.load()
-                size = (height, width) if _is_on_its_side(opened) else (width, height)
-                return opened.get_format_mimetype() or "", size
+                orientation = orientation_of(opened)
+                size = (height, width) if orientation in ON_ITS_SIDE else (width, height)
+                return _Decoded(opened.get_format_mimetype() or "", size, orientation in TURNED)
         except PIL.Image.DecompressionBombError:
             problem = (
                 f"is over {most:g} megapixels{whose}. Shrink it, or see --max-image-megapixels"
@@ -104,13 +134,6 @@ def _scans(jpeg: bytes) -> Iterator[re.Match[bytes]]:
         if segment[1] == _SCAN:
             yield segment
         at = segment.start(2) + int.from_bytes(segment[2])
-
-
-def _is_on_its_side(opened: PIL.Image.Image) -> bool:
-    try:
-        return opened.getexif().get(_ORIENTATION) in _ON_ITS_SIDE
-    except Exception:  # Broken EXIF does not break the picture.
-        return False
 
 
 def _inline_bytes(image: Image) -> bytes:

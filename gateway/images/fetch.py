@@ -13,7 +13,7 @@ from gateway.config.settings import ServerSettings
 from gateway.errors import GatewayError, invalid
 from gateway.images.decode import BadImageError, ImageReader, is_inline
 from gateway.images.download import Downloader, DownloadError
-from gateway.images.processor import reading, with_images
+from gateway.images.processor import images_in_results, reading, with_images
 from renderers.conversation import Conversation, Image
 
 # Their own, so that text never queues behind a large picture.
@@ -34,7 +34,8 @@ async def load_images(
     remote = [image for image in images if not is_inline(image)]
     fetched = {}
     if remote:
-        fetched = await _fetch(remote, reader, Downloader(settings, reserve, "images", "image/*"))
+        downloader = Downloader(settings, reserve, "images", "image/*")
+        fetched = await _fetch(remote, images_in_results(conversation), reader, downloader)
     run = asyncio.get_running_loop().run_in_executor
     read = reading(conversation, reader)
     in_context = copy_context().run  # It has the cache salt.
@@ -62,23 +63,33 @@ def check_copies(conversation: Conversation, choices: int, most_mb: int) -> None
 
 
 async def _fetch(
-    images: Sequence[Image], reader: ImageReader, downloader: Downloader
-) -> dict[str, bytes]:
-    async def fetch(image: Image) -> bytes:
-        with _naming(image):
-            return await downloader.get(image.url, partial(reader.check_bytes, image))
+    images: Sequence[Image], in_results: set[Image], reader: ImageReader, downloader: Downloader
+) -> dict[str, bytes | BadImageError]:
+    """Each URL's bytes. A failure is returned, not raised, if only tools' results have the URL."""
+    needed = [image for image in images if image not in in_results]
+    # An error names the first of those that a user sent, if any has the URL.
+    firsts = {image.url: image for image in reversed([*needed, *images])}
 
-    firsts = {image.url: image for image in reversed(images)}
-    for image in images:
+    async def fetch(image: Image) -> bytes | BadImageError:
+        try:
+            with _naming(image):
+                return await downloader.get(image.url, partial(reader.check_bytes, image))
+        except BadImageError as error:
+            if image not in in_results:
+                raise
+            return BadImageError(image, error.cause)  # The first one's frames hold the bytes.
+
+    for image in needed:
         with _naming(image):
             downloader.allowed(image.url)
     async with downloader.client, asyncio.TaskGroup() as group:
         tasks = {url: group.create_task(fetch(image)) for url, image in firsts.items()}
     fetched = {url: task.result() for url, task in tasks.items()}
     for image in images:  # A worker is sent a repeated image each time.
-        if image is not firsts[image.url]:
+        data = fetched[image.url]
+        if image is not firsts[image.url] and isinstance(data, bytes):
             with _naming(image):
-                downloader.spend(len(fetched[image.url]))
+                downloader.spend(len(data))
     return fetched
 
 

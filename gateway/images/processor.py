@@ -24,15 +24,24 @@ def with_images(conversation: Conversation, change: Callable[[Image], Part]) -> 
     return replace(conversation, messages=messages)
 
 
+def images_in_results(conversation: Conversation) -> set[Image]:
+    results = (message for message in conversation.messages if message.role == "tool")
+    return {image for result in results for image in result.images}
+
+
 def reading(
     conversation: Conversation, reader: ImageReader
-) -> Callable[[Image, bytes | None], Part]:
-    """A reader of its images. A bad one in a result becomes a note, as a 400 would end the chat."""
-    results = (message for message in conversation.messages if message.role == "tool")
-    in_results = {image for result in results for image in result.images}
+) -> Callable[[Image, bytes | BadImageError | None], Part]:
+    """A reader of its images, given what came of fetching each remote one.
 
-    def read(image: Image, data: bytes | None) -> Part:
+    A bad one in a result becomes a note, as a 400 would end the chat.
+    """
+    in_results = images_in_results(conversation)
+
+    def read(image: Image, data: bytes | BadImageError | None) -> Part:
         try:
+            if isinstance(data, BadImageError):
+                raise data
             return reader.read(image, data)
         except BadImageError as error:
             if image not in in_results:
@@ -46,7 +55,7 @@ class ImageProcessor:
     """Applies one model's image limits, and reads the images that pass them."""
 
     def __init__(self, settings: ModelSettings, vision: Vision | None) -> None:
-        self.reader = ImageReader(settings)
+        self.reader = ImageReader(settings, vision)
         self._vision = vision
         self._most = settings.max_images
 

@@ -75,7 +75,9 @@ class Continuations:
             tag = await asyncio.to_thread(job.grammars.structural_tag, conversation, channel)
         elif self._validator:
             self._validator.stand_in_for_grammar()
-        sent = escape_placeholders(ids, job.conversation.escaped_placeholders, job.tokenizer)
+        prefill = job.conversation.messages[-1].text if job.conversation.prefill else ""
+        spellings = job.conversation.escaped_placeholders
+        sent = escape_placeholders(ids, spellings, job.tokenizer, prefill)
         return replace(
             self._first,
             prompt=job.prompt.extended(sent),

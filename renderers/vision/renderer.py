@@ -31,6 +31,7 @@ class Vision:
         self._tokenizer = tokenizer
         self._sizing = style.sizing(processor)
         self.placeholder_strings = style.placeholder_strings
+        self.needs_upright = style.needs_upright
         self._words = style.words(config)
         self._slot = Slot(tokenizer.control(style.slot), tokenizer.encode(self._words))
 
@@ -61,14 +62,19 @@ class Vision:
         length += sum(self._tokens(image) - 1 for image in prompt.images)
         return replace(prompt, json=ids, length=length, slot=self._slot)
 
+    def problem_with(self, size: tuple[int, int]) -> str | None:
+        """Why the model takes no image of this size, in words that complete "The image ..."."""
+        try:
+            self._sizing.tokens(*size)
+        except ValueError as error:
+            return f"does not suit this model: {error}. Crop it"
+        return None
+
     def _tokens(self, image: Image) -> int:
         assert image.size
-        try:
-            pads = self._sizing.tokens(*image.size)
-        except ValueError as error:
-            message = f"The image at {image.param} does not suit this model: {error}. Crop it."
-            raise ConversationError(message, image.param) from None
-        return pads + self._style.frame(self._tokenizer, *image.size)
+        if problem := self.problem_with(image.size):
+            raise ConversationError(f"The image at {image.param} {problem}.", image.param)
+        return self._sizing.tokens(*image.size) + self._style.frame(self._tokenizer, *image.size)
 
     def _other_spelling(self) -> list[int]:
         """The same text in other tokens."""
@@ -79,12 +85,13 @@ class Vision:
 
 
 def escape_placeholders(
-    ids: list[int], spellings: Sequence[str], tokenizer: Tokenizer
+    ids: list[int], spellings: Sequence[str], tokenizer: Tokenizer, prefill: str = ""
 ) -> list[int]:
     """A reply's ids, with a word joiner between two tokens of each of these spellings.
 
     Nothing is encoded again, since the ids may end inside a character. A token that holds all of a
-    spelling is a slot with no image, and is left out.
+    spelling is a slot with no image, and is left out. One that begins in `prefill` is broken where
+    the reply begins.
     """
     if not spellings:
         return ids
@@ -94,4 +101,8 @@ def escape_placeholders(
     ends = list(accumulate(map(len, pieces)))
     firsts = {bisect_right(ends, found.start()) for found in sought.finditer(b"".join(pieces))}
     joiner = tokenizer.encode("\N{WORD JOINER}")
-    return [each for at, token in enumerate(kept) for each in (token, *joiner * (at in firsts))]
+    escaped = [each for at, token in enumerate(kept) for each in (token, *joiner * (at in firsts))]
+    before = prefill[-max(map(len, spellings)) :].encode()
+    across = sought.finditer(before + b"".join(pieces))
+    begins_earlier = any(found.start() < len(before) < found.end() for found in across)
+    return [*joiner, *escaped] if begins_earlier else escaped

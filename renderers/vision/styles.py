@@ -24,6 +24,7 @@ class ImageStyle:
     words: Callable[[Json], str] = lambda _: ""
     # What an engine that reads the prompt back as text would take for an image or a video.
     placeholder_strings: Sequence[str] = ()
+    needs_upright: bool = False  # Some engine ignores a photo's EXIF orientation for this family.
 
 
 def _read(kind: type[Sizing], **defaults: Any) -> Callable[[Mapping[str, Any]], Sizing]:
@@ -35,6 +36,7 @@ KIMI_K3 = ImageStyle(
     "<|media_pad|>",
     frame=lambda tokenizer, width, height: 3 + len(tokenizer.encode(f"image {width}x{height}")),
     words=lambda config: config.get("image_placeholder") or "<|kimi_image_placeholder|>",
+    needs_upright=True,
 )
 KIMI_K2 = ImageStyle(_read(KimiSizing), "<|media_pad|>")
 MUSE = ImageStyle(

@@ -4,10 +4,12 @@ import asyncio
 import base64
 import gzip
 import random
+from io import BytesIO
 from urllib.parse import quote
 
 import httpx
 import PIL.Image
+import PIL.ImageOps
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as LocalServer
@@ -17,7 +19,7 @@ from gateway.config.settings import ModelSettings, ServerSettings
 from gateway.images.decode import ImageReader
 from gateway.images.download import is_listed
 from renderers.conversation import Image
-from tests.support.images import data_url, image, picture, url_of, user
+from tests.support.images import called, data_url, image, picture, result, url_of, user
 
 PNG = picture()
 LETTERS = base64.b64encode(PNG).decode()
@@ -58,6 +60,23 @@ def test_a_photo_is_measured_the_way_up_that_it_is_shown():
     exif[0x0112] = 6
     url = data_url(picture(300, 200, "JPEG", exif=exif.tobytes()))
     assert ImageReader(ModelSettings(model="m")).read(Image(url, "here")).size == (200, 300)
+
+
+@pytest.mark.parametrize(("kind", "orientation"), [("JPEG", 6), ("PNG", 3), ("WEBP", 8)])
+async def test_k3_is_sent_a_photo_the_way_up_that_it_is_shown(seeing, kind, orientation):
+    gateway = await seeing()
+    exif = PIL.Image.Exif()
+    exif[0x0112] = orientation
+    exif[0x010F] = "A phone"
+    data = picture(300, 200, kind, exif=exif.tobytes())
+    await gateway.whole(messages=[user(image(data_url(data)), image(data_url(data)))])
+    first, second = gateway.worker.images
+    sent = PIL.Image.open(BytesIO(base64.b64decode(first.partition(",")[2])))
+    shown = PIL.ImageOps.exif_transpose(PIL.Image.open(BytesIO(data)))
+    assert first == second and (sent.format, sent.size) == (kind, shown.size)
+    assert 0x0112 not in sent.getexif()
+    corners = [each.convert("L").getpixel((0, 0)) for each in (sent, shown)]
+    assert corners[0] == pytest.approx(corners[1], abs=8)
 
 
 async def test_a_bad_image_is_named_with_its_cause(seeing):
@@ -160,6 +179,20 @@ async def test_a_fetch_that_fails_says_why(seeing, sites):
     for path, cause in causes.items():
         assert cause in await problem(gateway, f"http://{sites[0].name}/{path}")
     assert "cannot be fetched" in await problem(gateway, f"http://{sites[1].name}/cat")
+
+
+async def test_an_image_in_a_result_that_cannot_be_fetched_becomes_a_note(seeing, sites):
+    gateway = await seeing(image_host=[sites[0].name])
+    good, missing, unlisted = (
+        image(f"http://{sites[at].name}/{path}") for at, path in ((0, "cat"), (0, "no"), (1, "cat"))
+    )
+    messages = [user("Hi"), called("a"), result("a", missing, good, unlisted, missing)]
+    await gateway.whole(messages=messages)
+    assert len(gateway.worker.images) == 1
+    assert gateway.prompt.count("it cannot be fetched: its host answers 404.]") == 2
+    assert "which --image-host does not list.]" in gateway.prompt
+    error = await gateway.refusal(messages=[*messages, user(missing)])
+    assert error["param"] == "messages[3].content[0]"
 
 
 async def test_a_host_that_trickles_is_given_up(seeing, sites):

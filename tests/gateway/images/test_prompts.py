@@ -10,6 +10,7 @@ from gateway.api.http.body import decode
 from gateway.commands import offline
 from gateway.core.affinity import affinity_of
 from gateway.images.processor import NOTE
+from renderers.vision.renderer import escape_placeholders
 from renderers.vision.token_counts import KimiSizing, MuseSizing, QwenSizing
 from tests.support.families import FAMILIES, write_family
 from tests.support.fleet import running_fleet
@@ -284,6 +285,8 @@ async def test_a_shape_that_the_model_refuses_is_named(start):
     gateway = await family_gateway(start, "qwen3.5")
     error = await gateway.refusal(messages=[user(image(), image(url_of(500, 2)))])
     assert error["param"] == "messages[0].content[1]" and "200 times" in error["message"]
+    await gateway.whole(messages=[user("Hi"), called("a"), result("a", image(url_of(500, 2)))])
+    assert "[An image was here, but it does not suit this model" in shown(gateway)
 
 
 @needs_shared
@@ -309,3 +312,11 @@ async def test_sglang_finds_no_image_in_a_reply_that_goes_on(family, text):
     assert "\N{WORD JOINER}" not in json.dumps(said, ensure_ascii=False)
     ends = {len(body["input_ids"]) + body["sampling_params"]["max_new_tokens"] for body in sent}
     assert len(ends) == 1
+
+
+@pytest.mark.parametrize(
+    ("prefill", "sent"), [("An <ima", "\N{WORD JOINER}ge> tag"), ("An <image> pa", "ge> tag")]
+)
+def test_a_placeholder_that_begins_in_a_prefill_is_broken_too(k3, prefill, sent):
+    ids = escape_placeholders(k3.tokenizer.encode("ge> tag"), ["<image>"], k3.tokenizer, prefill)
+    assert k3.tokenizer.decode(ids) == sent

@@ -16,6 +16,7 @@ import uvicorn
 
 from families.files import ModelFiles
 from gateway.access.admission import Admission
+from gateway.api.http.protocol import HttpProtocol
 from gateway.api.http.websocket import WebSocket
 from gateway.api.responses.websocket.connection import serve_connection
 from gateway.app import create_app
@@ -52,7 +53,7 @@ class Server(uvicorn.Server):
         config = uvicorn.Config(
             create_app(settings, loaded, self._admission, on_ready),
             loop="uvloop",
-            http="httptools",
+            http=HttpProtocol,
             ws=partial(WebSocket, partial(serve_connection, self._admission)),  # type: ignore[arg-type]
             backlog=4096,
             timeout_keep_alive=IDLE_SECONDS,

@@ -276,10 +276,3 @@ def test_ids_are_parsed_without_a_request_for_a_model_that_has_no_call_format(sm
     model = small("unknown")
     ids = json.dumps(model.tokenizer.encode("Hello")).encode()
     assert offline.parse(model, ids, None, False)["choices"][0]["message"]["content"] == "Hello"
-
-
-async def test_a_client_that_asks_for_http_2_is_told_why_its_body_is_lost(gateway):
-    headers = {"connection": "Upgrade", "upgrade": "h2c"}
-    response = await gateway.http.post("/v1/responses", json={"input": "Hi"}, headers=headers)
-    assert response.status_code == 400
-    assert "HTTP/1.1" in response.json()["error"]["message"]

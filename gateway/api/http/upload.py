@@ -16,10 +16,6 @@ from gateway.errors import GatewayError
 # One that takes longer than this keeps only what its bytes so far have earned.
 PROMPT_UPLOAD_SECONDS = 2
 _COMPRESSED = ("gzip", "deflate", "br", "zstd")
-_UPGRADE_REFUSAL = (
-    "The body of a request with Upgrade: h2c cannot be read. Set your client to HTTP/1.1. "
-    "Java's HttpClient, for one, otherwise asks for an upgrade to HTTP/2."
-)
 
 
 class Upload:
@@ -53,8 +49,6 @@ class Upload:
                     self._progress_at = self._loop.time()
         finally:
             self._timer.cancel()
-        if not self._size and request.headers.get("upgrade") == "h2c":  # uvicorn drops its body.
-            raise GatewayError(400, _UPGRADE_REFUSAL)
         return b"".join(pieces)
 
     async def _reserve_more(self) -> None:

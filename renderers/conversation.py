@@ -37,6 +37,10 @@ class ConversationError(ValueError):
         self.param = param
 
 
+class ConversationTooLongError(ConversationError):
+    """Rendering the conversation takes too much work. A shorter one may be served."""
+
+
 class Channel(Enum):
     """Where the model's free text goes."""
 

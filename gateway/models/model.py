@@ -14,7 +14,7 @@ from families.model_format import ModelFormat
 from gateway.config.settings import ModelSettings
 from gateway.core.bad_words import BadWords
 from gateway.core.params import NEUTRAL_SAMPLING, RawPrompts, Sampling, SamplingParams
-from gateway.errors import SetupError, invalid
+from gateway.errors import SetupError, invalid, too_long
 from gateway.images.processor import ImageProcessor
 from gateway.models.grammar_cache import GrammarCache
 from gateway.models.hub import find_model
@@ -22,7 +22,13 @@ from gateway.models.job import Job
 from gateway.models.size_limits import check_size
 from gateway.models.truncation import truncated
 from parsers.formats.plain import PlainFormat
-from renderers.conversation import Channel, Conversation, ConversationError, Message
+from renderers.conversation import (
+    Channel,
+    Conversation,
+    ConversationError,
+    ConversationTooLongError,
+    Message,
+)
 from renderers.prompt import Prompt
 from renderers.raw import RawRenderer
 
@@ -87,7 +93,10 @@ class Model:
             if form := conversation.response_format:
                 conversation = replace(conversation, response_format=replace(form, one_line=True))
         params = self._with_defaults(params)
-        prompt = self.format.render(self.image_processor.with_sizes(conversation))
+        try:
+            prompt = self.format.render(self.image_processor.with_sizes(conversation))
+        except ConversationTooLongError as error:
+            raise too_long(str(error)) from None
         if prompt.images and params.prompt_logprobs is not None:
             raise invalid(
                 "A prompt with images has no logprobs. Send only text.", "prompt_logprobs"

@@ -14,11 +14,12 @@ from collections.abc import Iterator, Mapping
 import jinja2
 from jinja2 import nodes
 
-from renderers.conversation import THINK_TAGS, ConversationError, Json
+from renderers.conversation import THINK_TAGS, ConversationError, ConversationTooLongError, Json
 from renderers.prompt import Block, Recipe
 from renderers.template.fragments import join_fragments, with_marked_roles
 from renderers.template.sandbox import sandbox
 from renderers.template.searches import shorten_searches
+from renderers.template.steps import count_steps, step_budget
 from renderers.template.tools_cache import remember_tool_sections
 from renderers.tokenizer import Tokenizer
 
@@ -67,6 +68,7 @@ class ChatTemplate:
             self._uses_roles = join_fragments(tree, self._spelling)
             self._insert_stand_ins(tree)
             remember_tool_sections(tree)
+            count_steps(tree)
             tree.set_environment(sandbox)
             self._template = sandbox.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
@@ -79,9 +81,11 @@ class ChatTemplate:
     def render(self, variables: Json) -> str:
         if self._uses_roles:
             variables = variables | {"messages": with_marked_roles(variables["messages"])}
-        context = self._template.new_context(variables | self._stand_in_tokens)
+        context = self._template.new_context(variables | self._stand_in_tokens | step_budget())
         try:
             return "".join(self._template.root_render_func(context)).replace(_HIDER, "")
+        except ConversationTooLongError:
+            raise
         except Exception as error:  # A template is a program, and may fail in any way.
             reason = self._spelled(str(error)).replace(_SECRET[1:], "").replace(_HIDER, "")
             raise ConversationError(f"The model's chat template refused: {reason}") from None

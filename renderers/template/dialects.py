@@ -29,7 +29,6 @@ _V31_RULES = (
     "- `tool_call_arguments` must be valid JSON that strictly follows the tool's Parameters "
     "Schema\n- For multiple tool calls, chain them directly without separators or spaces"
 )
-MOST_GPT_OSS_CALLS = 3000  # An edited copy of its template may still search once for each.
 _known_kimi_forms: ContentCache[tuple[Json, int]] = ContentCache(16 << 20, lambda entry: entry[1])
 _known_harmony_tools: ContentCache[list[Json]] = ContentCache(
     16 << 20, lambda tools: 6 * len(msgspec.json.encode(tools))
@@ -103,12 +102,6 @@ def _named_results(_: Conversation, variables: Json, __: ChatTemplate) -> None:
             names.get(call_id, call_id) if position is None else calls[position]["function"]["name"]
         )
         messages[at].setdefault("name", name or "tool")
-
-
-def _few_enough_calls(conversation: Conversation, _: Json, __: ChatTemplate) -> None:
-    count = sum(len(message.calls) for message in conversation.messages)
-    if count > MOST_GPT_OSS_CALLS:
-        raise ConversationError(f"prompt is too long: {count} calls > {MOST_GPT_OSS_CALLS} maximum")
 
 
 def _one_call_each(_: Conversation, variables: Json, __: ChatTemplate) -> None:
@@ -241,7 +234,7 @@ MUSE = Dialect(
     efforts=("low", "medium", "high", "xhigh"),
 )
 GPT_OSS = Dialect(
-    (_few_enough_calls, _described, _harmony_tools, _one_call_each),
+    (_described, _harmony_tools, _one_call_each),
     prefill=(
         "<|channel|>analysis<|message|>",
         "<|end|><|start|>assistant",

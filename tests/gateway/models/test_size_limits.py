@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from gateway.api.http import body
 from gateway.errors import GatewayError
 from gateway.models import size_limits
+from renderers.template import steps
+from tests.support.families import write_family
 from tests.support.gateway import CHAT, HI
 
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
@@ -136,3 +138,18 @@ async def test_results_cannot_multiply_a_long_name(gateway):
     call = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f" * 100_000}}]}
     error = await gateway.refusal(messages=[call, *[{"role": "tool", "tool_call_id": "a"}] * 320])
     assert error["code"] == "context_length_exceeded" and "name" in error["message"]
+
+
+async def test_a_template_that_takes_too_many_steps_is_refused_on_every_api(
+    start, tmp_path, monkeypatch
+):
+    template = "{% for a in messages %}{% for b in messages %}{{ b }}{% endfor %}{% endfor %}"
+    gateway = await start(folder=write_family(tmp_path, "unknown", template))
+    monkeypatch.setattr(steps, "MAX_STEPS", 1000)
+    messages = [*HI, {"role": "assistant", "content": "A"}] * 20 + HI
+    error = await gateway.refusal(messages=messages)
+    assert error["code"] == "context_length_exceeded" and "1000 steps" in error["message"]
+    reply = await gateway.http.post(RESPONSES, json={"input": messages})
+    assert (reply.status_code, reply.json()["error"]) == (400, error)
+    reply = await gateway.http.post(MESSAGES, json={"messages": messages, "max_tokens": 9})
+    assert (reply.status_code, reply.json()["error"]["message"]) == (400, error["message"])

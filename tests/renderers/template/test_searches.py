@@ -5,10 +5,8 @@ import pytest
 from renderers.template.chat_template import ChatTemplate
 from renderers.template.sandbox import sandbox
 from renderers.template.searches import _EQUIVALENTS
-from tests.support.gateway import load_model
 from tests.support.published import FOLDER
 from tests.support.shared import needs_shared
-from tests.support.vocabulary import write_tiktoken_model
 
 LAST_CALL, LATER_ANSWER = _EQUIVALENTS
 LATER = "{% for at in range(loop.index, messages | length) %}"
@@ -40,11 +38,6 @@ class CountingMessage(dict):
     def __getitem__(self, key):
         CountingMessage.reads += 1
         return super().__getitem__(key)
-
-
-@pytest.fixture(scope="module")
-def tokenizer(tmp_path_factory):
-    return load_model(write_tiktoken_model(tmp_path_factory.mktemp("model"))).tokenizer
 
 
 def for_each_message(search):

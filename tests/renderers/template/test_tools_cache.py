@@ -3,8 +3,6 @@ import pytest
 from renderers.cache import ContentCache
 from renderers.template.chat_template import ChatTemplate
 from renderers.template.sandbox import sandbox
-from tests.support.gateway import load_model
-from tests.support.vocabulary import write_tiktoken_model
 
 LOOP = "{% for tool in tools %}{{ loop.index }}{{ tool | tojson }}{{ mark }}{% endfor %}"
 TEMPLATES = [
@@ -33,11 +31,6 @@ TEMPLATES = [
 ]
 TOOLS = [[], [{"a": 1, "b": 2}], [{"b": 2, "a": 1}], [{"a": True, "b": 2.0}], [10**30, "\ud800"]]
 OTHERS = [{}, {"mark": None}, {"mark": []}, {"mark": "x", "current_date": "2030-01-02"}]
-
-
-@pytest.fixture(scope="module")
-def tokenizer(tmp_path_factory):
-    return load_model(write_tiktoken_model(tmp_path_factory.mktemp("model"))).tokenizer
 
 
 @pytest.mark.parametrize("source", TEMPLATES)

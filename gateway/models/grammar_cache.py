@@ -6,7 +6,12 @@ from msgspec.structs import replace
 
 from gateway.engines.structural_tag import StructuralTag
 from parsers import OutputFormat
-from parsers.grammar.validators import NO_VALIDATORS, Validators, strict_validators
+from parsers.grammar.validators import (
+    NO_VALIDATORS,
+    Validators,
+    lenient_validators,
+    strict_validators,
+)
 from renderers import Channel, Conversation, Message
 from renderers.cache import ContentCache
 
@@ -40,6 +45,11 @@ class GrammarCache:
             return NO_VALIDATORS
         bare = _bare(conversation)
         return self._validators.get(bare, lambda: strict_validators(bare))
+
+    def lenient_validators(self, conversation: Conversation) -> Validators:
+        """The validators of the other schemas, for a reply that must go on without its grammar."""
+        bare = _bare(conversation)
+        return self._validators.get(("lenient", bare), lambda: lenient_validators(bare))
 
     def _build(self, conversation: Conversation, channel: Channel) -> StructuralTag | None:
         grammar = self._output.grammar(conversation, channel)

@@ -74,7 +74,8 @@ class Continuations:
             conversation = replace(job.conversation, response_format=form)
             tag = await asyncio.to_thread(job.grammars.structural_tag, conversation, channel)
         elif self._validator:
-            self._validator.stand_in_for_grammar()
+            lenient = await asyncio.to_thread(job.grammars.lenient_validators, job.conversation)
+            self._validator.stand_in_for_grammar(lenient)
         prefill = job.conversation.messages[-1].text if job.conversation.prefill else ""
         spellings = job.conversation.escaped_placeholders
         sent = escape_placeholders(ids, spellings, job.tokenizer, prefill)

@@ -13,6 +13,7 @@ from gateway.errors import InvalidOutputError
 from gateway.models.job import Job
 from parsers.events import CallArguments, CallEnd, CallStart, Event, Finish, Recovery, Text
 from parsers.grammar.text_answers import TextValidator
+from parsers.grammar.validators import Validators
 from parsers.json_text import JsonText
 from parsers.schema.validator import Validator
 from renderers.conversation import ResponseFormat
@@ -48,10 +49,22 @@ class OutputValidator:
         if job.conversation.prefill and (form is None or form.is_in_prompt):
             self._answer += job.conversation.messages[-1].text.encode()
         self._call: _StrictCall | None = None
+        # The name of the last call, and its arguments so far, if it is not being checked.
+        self._unchecked_name = ""
+        self._unchecked_arguments: list[str] = []
 
-    def stand_in_for_grammar(self) -> None:
-        """Check from now on what the grammar ensured, as the reply goes on without it."""
+    def stand_in_for_grammar(self, lenient: Validators) -> None:
+        """Check from now on what the grammar ensured, as the reply goes on without it.
+
+        `lenient` has the validators of the schemas that only the grammar enforced.
+        """
         self._has_grammar = False
+        self._validators = lenient.calls | self._validators
+        if self._unchecked_name in lenient.calls:
+            call = _StrictCall(self._unchecked_name, lenient.calls[self._unchecked_name])
+            call.add("".join(self._unchecked_arguments))
+            self._call = None if call.closing else call  # The grammar saw a closed one to its end.
+            self._unchecked_name = ""
         form = self._conversation.response_format
         if form and not form.is_json and not self._answer_validator:
             raise InvalidOutputError(
@@ -59,7 +72,8 @@ class OutputValidator:
                 f"{form.param} cannot bind the rest of it. Try again."
             )
         if form and self._has_json_answer and not self._answer_validator:
-            self._answer_validator = _ANY_OBJECT if form.schema is None else _ANY_JSON
+            any_value = _ANY_OBJECT if form.schema is None else _ANY_JSON
+            self._answer_validator = lenient.answer or any_value
 
     def rest_of_choices(self) -> ResponseFormat | None:
         """What may follow the answer so far, if it must be one of some options."""
@@ -110,10 +124,14 @@ class OutputValidator:
             elif type(event) is CallStart:
                 validator = self._validators.get(event.name)
                 self._call = _StrictCall(event.name, validator) if validator else None
+                self._unchecked_name = "" if validator else event.name
+                self._unchecked_arguments.clear()
             elif type(event) is CallArguments and self._call:
                 event = CallArguments(event.index, self._call.add(event.text))
                 if not event.text:
                     continue
+            elif type(event) is CallArguments:
+                self._unchecked_arguments.append(event.text)
             passed.append(event)
         return passed
 

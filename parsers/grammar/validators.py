@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from parsers.grammar.arguments import parameters_of
@@ -10,7 +11,7 @@ from parsers.grammar.text_answers import TextValidator
 from parsers.schema.algebra import SchemaError
 from parsers.schema.budget import Budget
 from parsers.schema.validator import Validator
-from renderers.conversation import Conversation, Json
+from renderers.conversation import Conversation, Json, Tool
 
 
 class Validators(NamedTuple):
@@ -37,10 +38,9 @@ def strict_validators(conversation: Conversation) -> Validators:
         except SchemaError as error:
             raise strict_schema_error(subject, error, param) from None
 
-    tools = {tool.name: tool for tool in reversed(conversation.callable_tools())}
     calls = {
         name: validator(parameters_of(tool), f"the function {name!r}", "tools")
-        for name, tool in tools.items()
+        for name, tool in _callable_by_name(conversation).items()
         if tool.strict
     }
     form = conversation.response_format
@@ -50,3 +50,27 @@ def strict_validators(conversation: Conversation) -> Validators:
     if form is None or form.schema is None or not form.strict or conversation.forces_call:
         return Validators(calls, None)
     return Validators(calls, validator(form.schema, f"the format {form.name!r}", form.param))
+
+
+def lenient_validators(conversation: Conversation) -> Validators:
+    """The validators of the schemas that are not strict, but that a grammar binds the reply to.
+
+    A schema that cannot be checked has none.
+    """
+    budget = Budget()
+    form = conversation.response_format
+    if not conversation.forces_call:
+        if form and form.schema is not None and not form.strict:
+            with suppress(SchemaError):
+                return Validators({}, Validator(form.schema, budget))
+        return NO_VALIDATORS
+    calls = {}
+    for name, tool in _callable_by_name(conversation).items():
+        if not tool.strict:
+            with suppress(SchemaError):
+                calls[name] = Validator(parameters_of(tool), budget)
+    return Validators(calls, None)
+
+
+def _callable_by_name(conversation: Conversation) -> dict[str, Tool]:
+    return {tool.name: tool for tool in reversed(conversation.callable_tools())}

@@ -144,6 +144,35 @@ async def test_what_the_grammar_would_have_barred_is_an_error_without_it(start_f
     assert await metric(gateway, "xtml_worker_failures") == 1
 
 
+def not_strict(schema):
+    form = {"name": "a", "schema": schema, "strict": False}
+    return {"response_format": {"type": "json_schema", "json_schema": form}}
+
+
+@pytest.mark.parametrize("is_call", [True, False])
+@pytest.mark.parametrize("can_be_checked", [True, False])
+async def test_a_schema_that_is_not_strict_is_checked_once_its_grammar_is_gone(
+    start_fleet, monkeypatch, is_call, can_be_checked
+):
+    monkeypatch.setattr(health, "MOST_FAILURE_RATE", 1)
+    gateway = await start_fleet(2)
+    schema = {"type": "object", "properties": {"a": {"enum": ["one two"]}}}
+    if not can_be_checked:
+        schema["properties"]["b"] = {"$ref": "#/nowhere"}
+    forced = {"tools": [tool("run", schema)], "tool_choice": "required"}
+    asked = forced if is_call else not_strict(schema)
+    for value in "one two", "one more":
+        text = answer("", calls=call("run", argument("a", value)))
+        text = text if is_call else answer(f'{{"a": "{value}"}}')
+        inside = len(gateway.ids(text[: text.index("one") + 3]))
+        for at in len(gateway.ids(THOUGHT)) + 1, inside:
+            gateway.says(text, breaks=[at])
+            stream = (await gateway.post(stream=True, **asked)).text
+            is_refused = can_be_checked and value == "one more"
+            assert ("does not satisfy 'enum'" in stream) == is_refused
+            assert ('"finish_reason":"' in stream) != is_refused
+
+
 @pytest.mark.parametrize("name", ["named", "one call at most"])
 async def test_without_its_grammar_a_reply_still_has_one_call_at_most(start_fleet, name):
     gateway = await start_fleet(2)

@@ -68,10 +68,10 @@ class WorkerUnableError(GatewayError):
 
 
 class NoAdapterError(WorkerUnableError):
-    """The LoRA adapter that a request names has been unloaded. Another worker may still have it."""
+    """The LoRA adapter that a request names is not loaded. Another worker may have it."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(f"The adapter {name!r} is no longer loaded on any worker.", "model")
+        super().__init__(f"The adapter {name!r} is not loaded on any worker.", "model")
         self.status = 404
         self.code = "model_not_found"
 

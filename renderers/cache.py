@@ -20,6 +20,7 @@ cache_salt: ContextVar[bytes] = ContextVar("cache_salt", default=b"")
 
 Otherwise the speed of a reply would tell one client what another has sent.
 """
+_current_salt = cache_salt.get  # A prompt has a look-up for each message.
 
 
 class _Entry(Struct, Generic[T]):
@@ -54,8 +55,10 @@ class ContentCache(Generic[T]):
             packed = msgpack.encode(source)
         except (TypeError, ValueError, OverflowError, RecursionError):
             return make()
-        # This hash is several times faster than Python's own hash of bytes.
-        key = xxh3_128_digest(packed) + cache_salt.get()
+        key = xxh3_128_digest(packed)  # Several times faster than Python's own hash of bytes.
+        salt = _current_salt()
+        if salt:
+            key += salt
         with self._lock:
             entry = self._results.get(key)
             if entry and entry.source == packed:  # A quick hash could be made to collide.

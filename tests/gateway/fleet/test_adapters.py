@@ -96,7 +96,7 @@ async def test_an_alias_never_answers_for_an_adapter(start, quick_checks, alias)
     gateway.worker.adapters = ["next"]
     await until_listed(gateway, {"m": None, "next": "m"} | ({"sql": "m"} if alias == "sql" else {}))
     error = await gateway.refusal(404, model="sql")
-    assert error["code"] == "model_not_found" and "no longer loaded" in error["message"]
+    assert error["code"] == "model_not_found" and "not loaded" in error["message"]
     assert not gateway.worker.requests
 
 

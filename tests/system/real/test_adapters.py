@@ -89,4 +89,4 @@ async def test_an_adapter_serves_from_its_load_until_its_unload(gateway, direct,
     if worker.is_sglang and reply.is_success:  # Asked for one that it once had, it loads it again.
         assert reply.json()["choices"][0]["message"]["content"] == ours
     else:
-        assert reply.status_code == 404 and "no longer loaded" in reply.text
+        assert reply.status_code == 404 and "not loaded" in reply.text

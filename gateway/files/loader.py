@@ -16,7 +16,7 @@ from gateway.errors import GatewayError, too_long
 from gateway.files.budget import FileBudget
 from gateway.files.parts import File, FileError, Section, UnreadableFileError, set_apart
 from gateway.files.pdf import PdfExtractor, is_pdf
-from gateway.images.data_url import DATA_URL, from_base64, from_percent_encoding
+from gateway.images.data_url import BASE64_HEAD, DATA_URL, from_base64, from_percent_encoding
 from gateway.images.download import Downloader, DownloadError
 from renderers.cache import cache_salt
 from renderers.conversation import Conversation, Message
@@ -24,10 +24,10 @@ from renderers.conversation import Conversation, Message
 MAX_FILES = 1000
 WAIT_FACTOR = 3  # A request's files may take this many times --pdf-seconds, by the clock.
 _REMOTE = re.compile(r"\s{0,256}[a-z][a-z0-9+.-]{0,31}://", re.IGNORECASE)
-_BASE64_HEAD = re.compile(r"\s*data:[^,]{0,1024};base64,", re.IGNORECASE)
+_UNMARKED_PDF = re.compile(r"\s*data:application/pdf,(?=JVBERi0)")  # That is %PDF- in Base64.
 _HASHED_PIECE = 1 << 16  # Characters. A piece this small stays in the CPU cache.
 _SEND_INLINE = "Send its content as data:application/pdf;base64,..."
-_CONVERT = "Send it as a PDF, or as text in UTF-8."
+_CONVERT = "Send the Base64 of a PDF, or of text in UTF-8."
 
 _Downloads = dict[str, bytes | FileError]
 
@@ -150,7 +150,7 @@ def _digest(content: str | bytes) -> bytes:
 
 
 def _base64_start(source: str) -> int:
-    head = _BASE64_HEAD.match(source)
+    head = BASE64_HEAD.match(source) or _UNMARKED_PDF.match(source)
     return head.end() if head else 0
 
 

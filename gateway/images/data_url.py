@@ -7,6 +7,8 @@ from base64 import b64decode
 from binascii import a2b_qp
 
 DATA_URL = re.compile(r"\s*data:", re.IGNORECASE)
+# People also type a space before base64, or put a charset after it.
+BASE64_HEAD = re.compile(r"\s*data:[^,]{0,1024}; ?base64 ?(?:;[^,]{0,64})?,", re.IGNORECASE)
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _ESCAPE_SIGN = re.compile(rb"%(?=[0-9a-fA-F]{2})")
 _PIECE = 1 << 16  # Characters.

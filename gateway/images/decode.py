@@ -17,7 +17,7 @@ from cachetools import LRUCache
 
 from gateway.config.settings import ModelSettings
 from gateway.errors import GatewayError
-from gateway.images.data_url import DATA_URL, from_base64
+from gateway.images.data_url import BASE64_HEAD, DATA_URL, from_base64
 from gateway.images.upright import ON_ITS_SIDE, TURNED, orientation_of, turned_upright
 from renderers.cache import cache_salt
 from renderers.conversation import Image
@@ -141,8 +141,7 @@ def _inline_bytes(image: Image) -> bytes:
         raise BadImageError(image, "lacks the data: prefix. Send it as data:image/png;base64,...")
     if not is_inline(image):
         raise BadImageError(image, "is not inline. Send it as data:image/png;base64,...")
-    head, _, text = image.url.partition(",")
     with suppress(ValueError):
-        if head.lower().endswith(";base64"):
-            return from_base64(text)
+        if head := BASE64_HEAD.match(image.url):
+            return from_base64(image.url[head.end() :])
     raise BadImageError(image, "is not Base64. Send it as data:image/png;base64,...")

@@ -45,10 +45,17 @@ async def test_a_text_file_is_read_however_it_was_written(gateway):
         text.encode(),
         *(f"\ufeff{text}".encode(form) for form in ("utf-8", "utf-16-le", "utf-16-be")),
         letters(text.encode()).rstrip("="),
+        f"data:text/csv; base64,{letters(text.encode())}",
+        f"data:text/csv;base64;charset=utf-8,{letters(text.encode())}",
         "data:text/csv,n%C3%A9,1%0D%0A%25PDF-1.7 is a header.",
     ]
     await gateway.whole(messages=[user(*map(file_part, sources))])
     assert "\n\n".join([text] * len(sources)) in gateway.prompt
+
+
+async def test_a_pdf_is_read_though_its_url_does_not_say_base64(gateway):
+    await gateway.whole(messages=[user(file_part(f"data:application/pdf,{letters(REPORT)}"))])
+    assert TEXT in gateway.prompt
 
 
 async def test_a_file_cannot_write_a_control_token(gateway):

@@ -28,6 +28,11 @@ def _choice(given: object) -> object:
     return field_named(given).replace("_", "-") if isinstance(given, str) else given
 
 
+def _field(given: object) -> object:
+    """The same for a choice that is the name of a field."""
+    return field_named(given) if isinstance(given, str) else given
+
+
 Key = Annotated[str, AfterValidator(validators.api_key)]
 _Host = Annotated[str, AfterValidator(lambda host: host.strip("[]"))]
 _NonBlankPath = Annotated[str, AfterValidator(validators.non_blank_path)]
@@ -226,11 +231,13 @@ class PoolSettings(ModelSettings):
         "vllm-rust-completions. Default: detected for each worker.",
         metavar="NAME",
     )
-    backend_model: str | None = Group.WORKERS.option(
-        None,
-        "With --engine, the model name to send to the workers. Default: the served name.",
-        metavar="NAME",
-        min_length=1,
+    backend_model: Annotated[str, AfterValidator(validators.unquoted)] | None = (
+        Group.WORKERS.option(
+            None,
+            "With --engine, the model name to send to the workers. Default: the served name.",
+            metavar="NAME",
+            min_length=1,
+        )
     )
     backend_api_key: Key | None = Group.WORKERS.option(
         None, "The API key that the gateway sends to the workers.", metavar="KEY"
@@ -431,7 +438,9 @@ class ServerSettings(BaseModel):
     no_request_log: bool = Group.SERVER.option(
         False, "Do not write a JSON line to standard output for each request."
     )
-    reasoning_field: Literal["reasoning_content", "reasoning"] = Group.GENERATION.option(
+    reasoning_field: Annotated[
+        Literal["reasoning_content", "reasoning"], BeforeValidator(_field)
+    ] = Group.GENERATION.option(
         "reasoning_content",
         "The field of a Chat Completions reply that holds the reasoning. vLLM calls it reasoning.",
     )
@@ -544,4 +553,7 @@ def field_named(written: str) -> str:
 def problem_in(error: ValidationError) -> tuple[str, str]:
     """Returns the first field at fault, if any, and what is wrong. The value may be a secret."""
     first = error.errors()[0]
-    return str(next(iter(first["loc"]), "")), first["msg"].removeprefix("Value error, ")
+    problem = first["msg"].removeprefix("Value error, ")
+    if validators.is_quoted(first["input"]) and "quotes" not in problem:
+        problem = validators.QUOTED
+    return str(next(iter(first["loc"]), "")), problem

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
+QUOTED = "the value has quotes around it. Take them off"
 _API_PATH = re.compile(r"(/+v1(/chat/completions|/completions|/models)?)?/*$", re.IGNORECASE)
 
 
@@ -28,9 +29,20 @@ def origin(site: str) -> str:
 def api_key(key: str) -> str:
     if not (key and key.isascii() and key.isprintable()) or " " in key:
         raise ValueError("a key must be printable ASCII without spaces, and not empty")
-    if key[0] == key[-1] and key[0] in "'\"":  # Docker's --env-file keeps them.
+    if is_quoted(key):
         raise ValueError("the key has quotes around it. Take them off")
     return key
+
+
+def is_quoted(given: object) -> bool:
+    """Whether a value has quotes around it, which Docker's --env-file keeps."""
+    return isinstance(given, str) and bool(re.fullmatch(r"""\s*(["']).*\1\s*""", given))
+
+
+def unquoted(given: str) -> str:
+    if is_quoted(given):
+        raise ValueError(QUOTED)
+    return given
 
 
 def non_blank_path(path: str) -> str:
@@ -51,7 +63,7 @@ def revision(name: str) -> str:
     """Refuses what Git would, and a blank, so that a script's unset variable cannot unpin it."""
     if not name.isprintable() or re.search(r"^$|^/|\.\.|[ ~^:?*\[\\]", name):
         raise ValueError("give a commit hash, a tag or a branch, or leave the option out")
-    return name
+    return unquoted(name)
 
 
 def repetition_limit(tokens: int) -> int:
@@ -74,6 +86,8 @@ def kubernetes_service(name: str) -> str:
         raise ValueError(
             "write it as [NAMESPACE/]NAME[:PORT,...], in lower case and without spaces"
         )
+    if re.search(r"[:,]\d+-\d+(,|$)", name):
+        raise ValueError("a range of ports is not read. List each one, as in NAME:8000,8001")
     return name
 
 

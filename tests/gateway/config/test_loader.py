@@ -54,6 +54,7 @@ def test_a_file_is_read_as_people_write_it(load, encoding):
         ("model: m\napi_key: two words", "line 2: api_key"),
         ("model: m\nbackend: http://a, http://b", "line 2: backend: give one URL"),
         ("model: m\napi_key: *secret", "line 2: not valid YAML: found undefined alias\\.$"),
+        ("model: m\nkubernetes_service: k:8000-8003", "line 2: .* range of ports"),
         ("models: m", "line 1: models must be a list"),
         (
             "models:\n- model: m\n- model: n\n  backend: http://a",
@@ -68,6 +69,25 @@ def test_a_file_is_read_as_people_write_it(load, encoding):
 def test_a_mistake_is_reported_with_its_place(load, text, message):
     with pytest.raises(SetupError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"stream_interval": '"4"'},
+        {"prefill_backend": ["'http://b'"]},
+        {"revision": '"main"\r'},
+        {"backend_model": '"m"'},
+    ],
+)
+def test_quotes_that_an_env_file_kept_are_named(load, given):
+    with pytest.raises(SetupError, match="has quotes around it"):
+        load("model: m\nbackend: http://a\nengine: vllm", **given)
+
+
+@pytest.mark.parametrize("typed", ["Reasoning-Content", "reasoning_content\r"])
+def test_the_reasoning_field_is_read_as_people_type_it(load, typed):
+    assert load("model: m", reasoning_field=typed)[0].reasoning_field == "reasoning_content"
 
 
 async def test_each_model_has_its_own_workers_and_names(

@@ -137,6 +137,8 @@ class ModelFiles:
 def _read_template(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
+    except UnicodeError:
+        raise ModelError(f"The chat template cannot be read. Save {path} in UTF-8.") from None
     except (OSError, ValueError) as error:
         raise ModelError(f"The chat template cannot be read: {error}.") from None
 

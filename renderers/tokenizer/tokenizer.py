@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import fastokens
@@ -87,9 +89,11 @@ class Tokenizer:
         if (folder / "tiktoken.model").exists():
             return cls(read_tiktoken(folder))
         if (folder / "tokenizer.json").exists():
-            return cls(read_tokenizer_json((folder / "tokenizer.json").read_bytes(), markup))
+            return cls(
+                _read(folder / "tokenizer.json", partial(read_tokenizer_json, markup=markup))
+            )
         if (folder / "tekken.json").exists():
-            return cls(read_tekken((folder / "tekken.json").read_bytes()))
+            return cls(_read(folder / "tekken.json", read_tekken))
         raise ValueError("it has no tokenizer.json, tekken.json or tiktoken.model")
 
     def control(self, spelling: str) -> int:
@@ -163,3 +167,14 @@ class Tokenizer:
 def replace_surrogates(text: str) -> str:
     """The text with U+FFFD for each half of a surrogate pair, which UTF-8 cannot hold."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _read(path: Path, reader: Callable[[bytes], Vocabulary]) -> Vocabulary:
+    """The vocabulary in a JSON file. An error names the file."""
+    data = path.read_bytes().removeprefix(BOM_UTF8)
+    if data.startswith(b"version https://git-lfs"):
+        raise ValueError(f"{path.name} is only a Git LFS pointer, so run `git lfs pull` there")
+    try:
+        return reader(data)
+    except ValueError as error:
+        raise ValueError(f"{path.name} cannot be used: {error}") from None

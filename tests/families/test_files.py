@@ -71,3 +71,9 @@ def test_every_named_token_reaches_the_template(tmp_path):
         "boi_token": "<boi>",
         "eos_token": "</s>",
     }
+
+
+def test_a_template_in_another_encoding_is_named(tmp_path):
+    (tmp_path / "chat_template.jinja").write_text("{{ messages }}", "utf-16")
+    with pytest.raises(ModelError, match=r"Save .*chat_template\.jinja in UTF-8"):
+        _ = ModelFiles(tmp_path).template

@@ -1,5 +1,6 @@
 """Tekken, against tiktoken, on which mistral-common builds it."""
 
+import pytest
 import tiktoken
 
 from families import load_format
@@ -45,3 +46,16 @@ def test_tekken_and_a_template_are_enough_to_serve_a_model(tmp_path):
 def test_tokenizer_json_is_preferred(tmp_path):
     write_tekken(write_model(tmp_path, piece_tokenizer()))
     assert "<end>" in Tokenizer.from_folder(tmp_path).control_ids
+
+
+@pytest.mark.parametrize("name", ["tekken.json", "tokenizer.json"])
+def test_a_tokenizer_file_may_have_a_byte_order_mark_and_is_named_if_broken(tmp_path, name):
+    write_tekken(tmp_path) if name == "tekken.json" else write_model(tmp_path, piece_tokenizer())
+    path, ids = tmp_path / name, Tokenizer.from_folder(tmp_path).encode("Hello")
+    data = path.read_bytes()
+    path.write_bytes(b"\xef\xbb\xbf" + data)
+    assert Tokenizer.from_folder(tmp_path).encode("Hello") == ids
+    for broken, cause in ((data[:99], "truncated"), (b"version https://git-lfs.", "git lfs pull")):
+        path.write_bytes(broken)
+        with pytest.raises(ValueError, match=f"{name} .*{cause}"):
+            Tokenizer.from_folder(tmp_path)

@@ -28,6 +28,7 @@ class _Envelope(Struct):
     stream_id: Annotated[str, Meta(max_length=MAX_STREAM_ID)] | None = None
     generate: bool | None = None
     previous_response_id: str | None = None
+    response: dict[str, msgspec.Raw] | None = None  # Where the Realtime API has the request.
 
 
 class CreateEvent:
@@ -46,6 +47,8 @@ class CreateEvent:
         if envelope.type != _CREATE:
             message = f"The only event that is served is {_CREATE!r}. Put that in type."
             raise invalid(message, "type")
+        if envelope.response:
+            raise invalid("Put the request's fields beside type, not in response.", "response")
         self.is_warm_up = envelope.generate is False
         self._previous_id = envelope.previous_response_id
 

@@ -117,6 +117,7 @@ async def test_bad_messages_get_errors_and_leave_the_connection_open(start):
         assert (await client.refusal(input="ab " * 2000))["code"] == "context_length_exceeded"
         await client.refusal(404, model="absent")
         await client.refusal(stream_id="a" * 257)
+        assert (await client.refusal(response={"input": "Hi"}))["param"] == "response"
         await client.create()
     assert gateway.server._admission.memory.used == 0
 

@@ -104,6 +104,8 @@ def check_response(status, kind, text, sent):
     if "The conversation was not compacted" in text:  # Its reply may be empty, or cut short.
         return
     assert status < 500, context
+    if "/inspect" in sent and "prompt is too long" in text:  # It shows the prompt first.
+        return
     if kind.startswith("text/event-stream"):
         data = [line[6:] for line in text.splitlines() if line.startswith("data: ")]
         last = [strict_json(event) for event in data if event != "[DONE]"][-1]

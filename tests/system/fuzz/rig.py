@@ -24,6 +24,20 @@ HANG_SECONDS = 120
 GENERATED = ("kimi-k3", *FAMILIES, "basic-thinking")
 REFERENCE = tuple(f"reference/{family}" for family in shared.FAMILIES)
 PUBLISHED = tuple(f"published/{name}" for name in TEMPLATES)
+SHORT = "short-window"  # Its conversations must often be truncated, compacted or refused.
+
+
+class _ShortWorker(ScriptedWorker):
+    """A worker with a short context window, which shares another's script and records."""
+
+    def __init__(self, other):
+        super().__init__(window=300)
+        self._other = other
+        self.requests, self.headers, self.aborted = other.requests, other.headers, other.aborted
+
+    async def _generate(self, request):
+        self.script = self._other.script
+        return await super()._generate(request)
 
 
 class Rig:
@@ -51,7 +65,11 @@ class Rig:
             options["connect_seconds"] = HANG_SECONDS  # Fuzzers share a machine's cores.
             if name == "basic-thinking":
                 options["reasoning_parser"] = "basic"
-            running = running_gateway(self._model_folder(name), self.worker, **options)
+            worker = self.worker
+            if name == SHORT:
+                worker = _ShortWorker(worker)
+                self.run(self._stack.enter_async_context(worker.running()))
+            running = running_gateway(self._model_folder(name), worker, **options)
             self._gateways[name] = self.run(self._stack.enter_async_context(running))
         return self._gateways[name]
 
@@ -77,6 +95,8 @@ class Rig:
             return write_published(self._folder / f"published-{Path(name).name}", Path(name).name)
         if name in REFERENCE:
             return shared.SHARED / "models" / Path(name).name
+        if name == SHORT:
+            return write_family(self._folder / name, "qwen3")
         if name == "kimi-k3":
             return write_seeing_k3(self._folder / name)
         return write_family(self._folder / name, name if name in FAMILIES else "unknown")
@@ -87,7 +107,7 @@ class Rig:
 
 
 @contextmanager
-def running_rig(models=GENERATED):
+def running_rig(models=(*GENERATED, SHORT)):
     with (
         TemporaryDirectory() as folder,
         start_blocking_portal() as portal,

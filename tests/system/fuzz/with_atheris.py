@@ -13,9 +13,9 @@ with atheris.instrument_imports(guides, exclude=["gateway.fleet.pool", "gateway.
     from tests.support.handwritten import HANDWRITTEN
     from tests.support.shared import SHARED
     from tests.system.fuzz.draw import Draw
-    from tests.system.fuzz.rig import GENERATED, REFERENCE, running_rig
+    from tests.system.fuzz.rig import GENERATED, REFERENCE, SHORT, running_rig
     from tests.system.fuzz.targets import TARGETS
 
-with running_rig(GENERATED + tuple(HANDWRITTEN) + REFERENCE * SHARED.is_dir()) as rig:
+with running_rig((*GENERATED, *HANDWRITTEN, *[SHORT] * 6) + REFERENCE * SHARED.is_dir()) as rig:
     atheris.Setup(sys.argv, lambda data: TARGETS[name](rig, Draw(data)))
     atheris.Fuzz()

@@ -155,7 +155,7 @@ class Engine(ABC):
 
     async def check_ready(self) -> None:
         """Raises httpx.HTTPError unless the worker is ready."""
-        reply = await self.client.control.get(self.ready_path)
+        reply = await self.client.poll(self.ready_path)
         if reply.is_server_error or not self.is_proxied:  # A proxy need not forward the route.
             reply.raise_for_status()
 
@@ -168,7 +168,7 @@ class Engine(ABC):
 
     async def read_adapters(self) -> None:
         """Update `adapters`. Raises httpx.HTTPError only if the worker cannot be reached."""
-        cards = cards_in(await self.client.control.get(MODELS_PATH)) if self.lists_adapters else ()
+        cards = cards_in(await self.client.poll(MODELS_PATH)) if self.lists_adapters else ()
         if cards:
             self.adapters = adapters_in(cards, self.proxied_model)
 

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from gateway.engines.attempt import EMBEDDINGS, RERANK, EmbeddingAttempt
 from gateway.engines.base import Engine
 from gateway.engines.errors import UNREACHABLE, read_error
-from gateway.engines.transport.client import ConnectError, StaleConnectionError
+from gateway.engines.transport.connections import ConnectError, repeated_if_stale
 from gateway.engines.transport.protocol import HttpConnection, TransportError
 from gateway.errors import (
     GatewayError,
@@ -100,13 +100,7 @@ async def answers(engine: Engine) -> bool:
 
 async def _post(engine: Engine, attempt: EmbeddingAttempt) -> HttpConnection:
     body = engine.embedding_request(attempt)
-    try:
-        return await engine.client.post(attempt.path, body, attempt.headers)
-    except StaleConnectionError as stale:
-        try:
-            return await engine.client.post(attempt.path, body, attempt.headers)
-        except ConnectError:  # The first try did reach it, and may be what ended it.
-            raise stale from None
+    return await repeated_if_stale(lambda: engine.client.post(attempt.path, body, attempt.headers))
 
 
 async def _refusal(

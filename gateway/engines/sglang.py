@@ -176,7 +176,7 @@ class Sglang(Engine):
         (await self.client.control.get("/health_generate")).raise_for_status()
 
     async def _read_loads(self) -> list[int] | None:
-        reply = await self.client.control.get("/v1/loads?include=core")
+        reply = await self.client.poll("/v1/loads?include=core")
         try:
             counts = {
                 load.dp_rank: load.num_running_reqs

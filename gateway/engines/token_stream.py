@@ -12,7 +12,7 @@ from gateway.core.request import Backpressure
 from gateway.engines.attempt import Attempt
 from gateway.engines.base import Engine
 from gateway.engines.errors import UNREACHABLE, NoEncoderError, no_images, read_error
-from gateway.engines.transport.client import ConnectError, StaleConnectionError
+from gateway.engines.transport.connections import ConnectError, repeated_if_stale
 from gateway.engines.transport.protocol import HttpConnection, TransportError
 from gateway.errors import (
     GatewayError,
@@ -59,15 +59,7 @@ class TokenStream:
 
     async def __aenter__(self) -> Self:
         try:
-            try:
-                self._connection = await self._post()
-            except StaleConnectionError as stale:
-                self.abort()
-                try:
-                    self._connection = await self._post()
-                except ConnectError:  # So the worker is gone, and the first try did reach it.
-                    self._running = None
-                    raise stale from None
+            self._connection = await repeated_if_stale(self._post, self.abort)
         except BaseException as error:
             if isinstance(error, ConnectError):
                 self._running = None  # Nothing was sent.

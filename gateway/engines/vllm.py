@@ -93,8 +93,7 @@ class Vllm(OpenAIEventsEngine):
         return loads if len(loads) == self.ranks else None
 
     async def _read_gauges(self, path: str) -> list[int]:
-        # Compressing the page would take time from the process that streams tokens.
-        page = await self.client.control.get(path, headers={"accept-encoding": "identity"})
+        page = await self.client.poll(path)
         counts: Counter[int] = Counter()
         for label, count in _GAUGE.findall(page.content):
             counts[int(label)] += int(count)

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 from gateway.engines.attempt import Attempt
 from gateway.engines.base import Engine
 from gateway.engines.token_stream import TokenStream
-from gateway.engines.transport.client import StaleConnectionError
+from gateway.engines.transport.connections import StaleConnectionError
 from gateway.engines.transport.protocol import HttpConnection
 from gateway.errors import GatewayError, HandoffError
 from renderers.conversation import Json

@@ -19,7 +19,7 @@ from gateway.engines.attempt import Attempt
 from gateway.engines.base import Engine
 from gateway.engines.handoff.base import SplitStream
 from gateway.engines.token_stream import LONGEST_EVENT, TokenStream
-from gateway.engines.transport.client import TooLateError
+from gateway.engines.transport.connections import TooLateError
 from gateway.engines.transport.protocol import HttpConnection
 from gateway.errors import GatewayError, HandoffError, HandoffExpiredError, WorkerError
 from renderers.conversation import Json

@@ -206,6 +206,6 @@ async def test_a_private_certificate_is_trusted_only_through_the_given_context(c
         engine.client = plain = WorkerClient(worker.url)
         with pytest.raises(WorkerError):
             await ids_of(engine)
-        with pytest.raises(httpx.ConnectError):
+        with pytest.raises(httpx.TransportError, match="CERTIFICATE"):
             await engine.loads()
         await asyncio.gather(trusting.close(), plain.close())

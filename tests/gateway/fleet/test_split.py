@@ -60,7 +60,7 @@ def skip(monkeypatch):
     skipped = []
     for module in (
         "gateway.engines.handoff.vllm",
-        "gateway.engines.transport.client",
+        "gateway.engines.transport.connections",
         "tests.support.split",
     ):
         monkeypatch.setattr(f"{module}.monotonic", lambda: time.monotonic() + sum(skipped))
@@ -457,13 +457,13 @@ async def test_under_random_failures_no_handoff_is_late_or_repeated(
     for worker in gateway.fleet.workers:
         worker.script = unreliable(worker, worker.script)
         worker.after_handoff = partial(maybe_hold_up, "reading")
-    find_connection = WorkerClient._pooled
+    post = WorkerClient.post
 
-    def find_slowly(client):
+    def post_slowly(*arguments):
         maybe_hold_up("connecting")
-        return find_connection(client)
+        return post(*arguments)
 
-    monkeypatch.setattr(WorkerClient, "_pooled", find_slowly)
+    monkeypatch.setattr(WorkerClient, "post", post_slowly)
     statuses = Counter()
     for number in range(70):
         gateway.decodes[number % 3].drop_next = int(number % 10 == 0)

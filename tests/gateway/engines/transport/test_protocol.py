@@ -9,8 +9,9 @@ import pytest
 import trustme
 import uvloop
 
-from gateway.engines.transport import client as module
-from gateway.engines.transport.client import ConnectError, WorkerClient
+from gateway.engines.transport import connections as module
+from gateway.engines.transport.client import WorkerClient
+from gateway.engines.transport.connections import ConnectError
 from gateway.engines.transport.protocol import TransportError
 from tests.support.gateway import until
 

@@ -11,7 +11,7 @@ from tests.support.gateway import until
 from tests.support.websocket import LAST_EVENTS, error_in
 from tests.support.worker import Script
 from tests.system.fuzz.outputs import some_reply, strict_json
-from tests.system.fuzz.requests import PIECES, some_request
+from tests.system.fuzz.requests import PIECES, blames_the_script, some_request
 
 ENVELOPE = ("type", "stream_id", "generate", "previous_response_id", "store", "stream")
 
@@ -107,7 +107,7 @@ async def _read_reply(received, sent):
         if not frame.message_finished:
             continue
         event = strict_json(text)
-        if "does not follow its schema" in text:  # The scripted worker obeys no grammar.
+        if blames_the_script(text):
             return None
         text = ""
         if event["type"] == "error":

@@ -93,15 +93,21 @@ def _escaped(text):
     return json.dumps(text)[1:-1]
 
 
+def blames_the_script(text):
+    """Whether a reply is an error that the scripted worker's random tokens may rightly cause."""
+    causes = (
+        "does not follow its schema",  # It obeys no grammar.
+        "cannot bind the rest of it",  # It avoids no bad word.
+        "The conversation was not compacted",  # Its summary may be empty, or cut short.
+    )
+    return any(cause in text for cause in causes)
+
+
 def check_response(status, kind, text, sent):
     """A sound reply, or a refusal that says why."""
     context = text[-600:], sent
     statuses[status] += 1
-    if "does not follow its schema" in text:  # The scripted worker obeys no grammar.
-        return
-    if "cannot bind the rest of it" in text:  # Nor does it avoid bad words.
-        return
-    if "The conversation was not compacted" in text:  # Its reply may be empty, or cut short.
+    if blames_the_script(text):
         return
     assert status < 500, context
     if "/inspect" in sent and "prompt is too long" in text:  # It shows the prompt first.

@@ -68,12 +68,16 @@ class Trials:
         self._renderers: list[tuple[Dialect, TemplateRenderer]] = []
         self._outputs: list[tuple[object, OutputFormat]] = []
 
+    def source(self, dialect: Dialect) -> str:
+        """The model's template, or else the dialect's own. It is empty if there is neither."""
+        return self.files.template or (dialect.source(self.files.folder) if dialect.source else "")
+
     def renderer(self, dialect: Dialect) -> TemplateRenderer:
         """The template's renderer. Raises ValueError if it cannot serve a chat in this dialect."""
         for known, renderer in self._renderers:
             if known == dialect:
                 return renderer
-        source = self.files.template or dialect.source
+        source = self.source(dialect)
         if not source:
             raise ValueError("it has no chat template, so give one with --chat-template")
         if source not in self._templates:

@@ -84,7 +84,7 @@ def written_style(
 
 def mentioned_style(trials: Trials, dialect: Dialect) -> tuple[ThinkStyle, Dialect] | None:
     """The style of a template that writes no past reasoning, but opens or seeks a think tag."""
-    tag = _THINK_TAG.search(_COMMENT.sub("", trials.files.template or dialect.source or ""))
+    tag = _THINK_TAG.search(_COMMENT.sub("", trials.source(dialect)))
     if not tag:
         return None
     tags = (f"<{tag[1]}>", f"</{tag[1]}>") if tag[1] else (f"[{tag[2]}]", f"[/{tag[2]}]")

@@ -8,7 +8,6 @@ from base64 import b32encode
 from collections import Counter
 from collections.abc import Iterator
 from hashlib import sha256
-from importlib.resources import files
 from itertools import groupby
 
 import msgspec
@@ -16,8 +15,10 @@ import msgspec
 from renderers.cache import ContentCache
 from renderers.conversation import Conversation, ConversationError, Json
 from renderers.results import CallIndex
+from renderers.template import deepseek_v4
 from renderers.template.chat_template import ChatTemplate
 from renderers.template.harmony_types import spelled_out
+from renderers.template.preambles import PreambleStyle
 from renderers.template.renderer import Dialect
 from renderers.template.typescript import declarations
 
@@ -130,14 +131,6 @@ def _one_call_each(_: Conversation, variables: Json, __: ChatTemplate) -> None:
             message = {"role": "assistant", "content": ""}
 
 
-def _no_content_before_last_results(_: Conversation, variables: Json, __: ChatTemplate) -> None:
-    """Leave out content that Gemma 4 would write after the last results, ending the turn."""
-    messages = variables["messages"]
-    last: Json = next((each for each in reversed(messages) if each["role"] != "tool"), {})
-    if "tool_calls" in last and last is not messages[-1]:
-        last["content"] = ""
-
-
 def _no_results_without_calls(_: Conversation, variables: Json, __: ChatTemplate) -> None:
     """Refuse a result that follows no calls, which Gemma 4's template would silently leave out."""
     follows_calls = False
@@ -227,11 +220,12 @@ PLAIN = Dialect()
 SPACED = Dialect(prefill=("<think>\n", "\n</think>\n\n", ""))
 KIMI_K2 = Dialect((_kimi_ids, _kimi_tools))
 DEEPSEEK_V31 = Dialect((_tools_in_system_text,))
-DEEPSEEK_V4 = Dialect(source=files(__package__).joinpath("deepseek_v4.jinja").read_text("utf-8"))
+DEEPSEEK_V4 = Dialect(source=deepseek_v4.template_source)
 MUSE = Dialect(
     (_described, _named_results),
     prefill=(" to=self<|message|>", "<|eom|><|start|>assistant", " to=user<|message|>"),
     efforts=("low", "medium", "high", "xhigh"),
+    may_split_turns=False,  # Glimmer's reference prompts have no content beside calls.
 )
 GPT_OSS = Dialect(
     (_described, _harmony_tools, _one_call_each),
@@ -240,12 +234,18 @@ GPT_OSS = Dialect(
         "<|end|><|start|>assistant",
         "<|channel|>final<|message|>",
     ),
+    preamble=PreambleStyle(
+        " to=functions.", "<|channel|>commentary<|message|>", "<|end|><|start|>assistant"
+    ),
+    may_split_turns=False,  # An answer would end the turn, and its reasoning would be dropped.
 )
 GEMMA_4 = Dialect(
-    (_no_results_without_calls, _no_content_before_last_results),
+    (_no_results_without_calls,),
     prefill=("<|channel>thought\n", "\n<channel|>", ""),
+    preamble=PreambleStyle("<|tool_call>call:"),
 )
-MISTRAL_WITH_IDS = Dialect((_mistral_ids, _alternating))
+# The style does not fit Nemo's list of calls, beside which Mistral's own encoder refuses content.
+MISTRAL_WITH_IDS = Dialect((_mistral_ids, _alternating), preamble=PreambleStyle("[TOOL_CALLS]"))
 MISTRAL = Dialect((_no_empty_answers, _alternating))
 MISTRAL_THINKING = Dialect((_thinking_parts, *MISTRAL.adapt), prefill=("[THINK]", "[/THINK]", ""))
 LLAMA_3 = Dialect((_one_call_each,))

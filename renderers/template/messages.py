@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 
 from msgspec.structs import replace
 
@@ -22,8 +22,8 @@ _INLINE_REASONING = re.compile(r"(\s*<think>)(?! )(?>(.*?)</think>)(?! )(.*)", r
 _read_json = json.JSONDecoder(strict=False).decode
 
 
-def template_messages(conversation: Conversation, traits: Traits) -> list[Json]:
-    """The conversation's messages, without any prefill."""
+def fitted_messages(conversation: Conversation, traits: Traits) -> list[Message]:
+    """The conversation's messages, without any prefill, arranged as the template needs them."""
     history = conversation.messages[: -1 if conversation.prefill else None]
     # A template shows tools only once, so those declared later join the rest.
     messages = [message for message in history if not message.tools]
@@ -39,9 +39,22 @@ def template_messages(conversation: Conversation, traits: Traits) -> list[Json]:
         _ensure_user_message(messages)
     if not traits.takes_late_system:
         messages = _with_system_messages_joined(messages, traits)
+    if traits.splits_content_from_calls:
+        messages = _with_content_apart(messages)
     if traits.needs_alternation:
         messages = _alternating(messages)
+    if traits.shows_system_only_if_user_is_last and messages[-1].role != "user":
+        messages = _with_system_in_last_user_message(messages)
+    return messages
+
+
+def template_messages(messages: Sequence[Message], traits: Traits) -> list[Json]:
+    """Fitted messages as the value of a template's `messages`."""
     return [_message(message, traits) for message in messages]
+
+
+def has_content_and_calls(message: Message) -> bool:
+    return bool(message.calls and message.parts and message.text.strip())
 
 
 def joined_text(message: Message, traits: Traits) -> str:
@@ -97,6 +110,29 @@ def _with_system_messages_joined(messages: list[Message], traits: Traits) -> lis
             runs.append([message])
         joinable = is_system
     return [_joined(run) for run in runs]
+
+
+def _with_system_in_last_user_message(messages: list[Message]) -> list[Message]:
+    """Put the opening system text where the template had it when the user's message was last."""
+    system = list(takewhile(lambda message: message.role == "system", messages))
+    if not system:
+        return messages
+    rest = messages[len(system) :]
+    at = _ensure_user_message(rest)
+    groups = [message.parts for message in [*system, rest[at]]]
+    rest[at] = replace(rest[at], parts=paragraphs(groups))
+    return rest
+
+
+def _with_content_apart(messages: list[Message]) -> list[Message]:
+    """Make the content of each turn that has calls an answer of its own, before the calls."""
+    written = []
+    for message in messages:
+        if has_content_and_calls(message):
+            written += [replace(message, reasoning="", calls=()), replace(message, parts=())]
+        else:
+            written.append(message)
+    return written
 
 
 def _alternating(messages: list[Message]) -> list[Message]:

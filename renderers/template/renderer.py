@@ -5,11 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from renderers.conversation import Channel, Conversation, ConversationError, Json, Message
 from renderers.prompt import Prompt, PromptEncoder
 from renderers.template.chat_template import ChatTemplate
-from renderers.template.messages import joined_text, template_messages
+from renderers.template.messages import fitted_messages, joined_text, template_messages
+from renderers.template.preambles import PreambleStyle, render_with_preambles
 from renderers.template.thinking import USUAL_LEVELS, ThinkingControls, probe_thinking
 from renderers.template.traits import SAMPLE_CHAT, SAMPLE_TOOL_LOOP, Traits, probe_traits
 
@@ -21,10 +26,15 @@ class Dialect:
     """What a family's template needs beyond the usual variables."""
 
     adapt: Sequence[Adapt] = ()  # Each modifies the variables that it is given.
-    source: str | None = None  # Our own template, for a model that ships none.
+    # Our own template for the model in a folder, if it ships none.
+    source: Callable[[Path], str] | None = None
     # What opens reasoning, closes it and opens content in a prefilled turn.
     prefill: tuple[str, str, str] = ("<think>", "</think>", "")
     efforts: Sequence[str] = USUAL_LEVELS  # The model's levels, if its template takes any word.
+    # If the template loses content beside calls, it is written in this style or, failing that and
+    # if turns may be split, as an answer of its own.
+    preamble: PreambleStyle | None = None
+    may_split_turns: bool = True
 
 
 class TemplateRenderer:
@@ -35,14 +45,17 @@ class TemplateRenderer:
         self._template = template
         self._dialect = dialect
         self._think, self._think_end, self._answer = map(template.with_stand_ins, dialect.prefill)
+        self._preamble = dialect.preamble and PreambleStyle(
+            *map(template.with_stand_ins, dialect.preamble)
+        )
         self.thinking = ThinkingControls()
-        self.traits = probe_traits(self._text)
+        self.traits = probe_traits(self._text, dialect.may_split_turns)
         self.thinking = probe_thinking(
             self._question, template.names, template.constants, dialect.efforts
         )
-        template.check(self._variables(SAMPLE_CHAT, self.traits))
+        self._check(SAMPLE_CHAT)
         with suppress(ConversationError):  # Not every template takes calls.
-            template.check(self._variables(SAMPLE_TOOL_LOOP, self.traits))
+            self._check(SAMPLE_TOOL_LOOP)
 
     def render(self, conversation: Conversation) -> Prompt:
         last = conversation.messages[-1]
@@ -69,12 +82,22 @@ class TemplateRenderer:
 
     def segments(self, conversation: Conversation, add_generation_prompt: bool) -> list[int | str]:
         """The control tokens and the texts that the template writes, with no prefill."""
-        variables = self._variables(conversation, self.traits)
-        variables["add_generation_prompt"] = add_generation_prompt
-        return self._template.segments(self._template.render(variables))
+        conversation = replace(conversation, add_generation_prompt=add_generation_prompt)
+        return self._template.segments(self._text(conversation, self.traits))
+
+    def _check(self, conversation: Conversation) -> None:
+        messages = fitted_messages(conversation, self.traits)
+        self._template.check(self._variables(conversation, self.traits, messages))
 
     def _text(self, conversation: Conversation, traits: Traits) -> str:
-        return self._template.render(self._variables(conversation, traits))
+        messages = fitted_messages(conversation, traits)
+        render = partial(self._rendered, conversation, traits)
+        if traits.needs_preambles and self._preamble:
+            return render_with_preambles(render, messages, traits, self._preamble)
+        return render(messages)
+
+    def _rendered(self, conversation: Conversation, traits: Traits, messages: list[Message]) -> str:
+        return self._template.render(self._variables(conversation, traits, messages))
 
     def _question(self, arguments: Json) -> str:
         """The prompt for one question on a fixed day, or nothing if the template refuses."""
@@ -85,7 +108,9 @@ class TemplateRenderer:
         except ConversationError:
             return ""
 
-    def _variables(self, conversation: Conversation, traits: Traits) -> Json:
+    def _variables(
+        self, conversation: Conversation, traits: Traits, messages: list[Message]
+    ) -> Json:
         variables: Json = {}
         if conversation.tool_choice == "named":
             function = {"name": conversation.named_tool}
@@ -100,7 +125,7 @@ class TemplateRenderer:
             variables["response_format"] = {"type": "json_object"}
         variables |= conversation.template_arguments
         self.thinking.apply(conversation, variables)
-        variables["messages"] = template_messages(conversation, traits)
+        variables["messages"] = template_messages(messages, traits)
         variables["tools"] = [tool.declaration for tool in conversation.declared_tools()] or None
         variables["add_generation_prompt"] = conversation.add_generation_prompt
         for adapt in self._dialect.adapt:

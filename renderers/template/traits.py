@@ -36,6 +36,10 @@ class Traits:
     shows_tools: bool = True
     shows_call_ids: bool = True  # Beside both the calls and their results.
     shows_schema: bool = True  # That of a response format.
+    shows_system_only_if_user_is_last: bool = False
+    # Two ways to keep the content of a turn with calls, if the template would lose it.
+    needs_preambles: bool = False  # The gateway writes it into that turn.
+    splits_content_from_calls: bool = False  # It becomes an answer of its own.
 
 
 Render = Callable[[Conversation, Traits], str]
@@ -59,9 +63,13 @@ def _tool_loop(calls: Sequence[Call], answered: Sequence[Call]) -> Conversation:
 SAMPLE_CHAT = Conversation([_SYSTEM, _USER, _ANSWER, _USER])
 SAMPLE_TOOL_LOOP = _tool_loop([_CALL], [_CALL])
 _LATE_SYSTEM = Conversation([_USER, _ANSWER, _SYSTEM, _USER])
+_EXPLAINED_CALL = Message("assistant", ["C?"], reasoning="T?", calls=[_CALL])
+_PAST_TOOL_LOOP = Conversation(
+    [_USER, _EXPLAINED_CALL, SAMPLE_TOOL_LOOP.messages[-1], _ANSWER, _USER], [_TOOL]
+)
 
 
-def probe_traits(render: Render) -> Traits:
+def probe_traits(render: Render, may_split_turns: bool) -> Traits:
     """The traits of the template behind `render`. Raises ValueError if it cannot serve a chat."""
     probe = _Probe(render)
     # The other probes rely on these three to give the template messages that it accepts.
@@ -73,7 +81,7 @@ def probe_traits(render: Render) -> Traits:
     if not probe.shows(Conversation([_USER]), "U?"):
         raise ValueError("its chat template does not show a user's message")
     formatted = Conversation([_USER], response_format=ResponseFormat(_SCHEMA, "probe"))
-    return replace(
+    probe.traits = replace(
         probe.traits,
         takes_parts_from=frozenset(filter(probe.takes_parts_from, _ROLES)),
         needs_user=probe.needs_user(),
@@ -82,7 +90,9 @@ def probe_traits(render: Render) -> Traits:
         shows_tools=probe.shows(Conversation([_USER], [_TOOL]), _TOOL.name),
         shows_call_ids=probe.shows_call_ids(),
         shows_schema=probe.shows(formatted, "F?"),
+        shows_system_only_if_user_is_last=probe.shows_system_only_if_user_is_last(),
     )
+    return probe.keeping_content_beside_calls(may_split_turns)
 
 
 class _Probe:
@@ -126,6 +136,22 @@ class _Probe:
         *before, result = SAMPLE_TOOL_LOOP.messages
         interrupted = Conversation([*before, _USER, result], SAMPLE_TOOL_LOOP.tools)
         return self.shows(SAMPLE_TOOL_LOOP, "R?") and not self.shows(interrupted, "R?")
+
+    def shows_system_only_if_user_is_last(self) -> bool:
+        """Whether the system message is left out when an answer or a result comes last."""
+        endings = ([_USER, _ANSWER], SAMPLE_TOOL_LOOP.messages)
+        texts = [self._text(Conversation([_SYSTEM, *ending], [_TOOL])) for ending in endings]
+        return any(text and "S?" not in text for text in texts)
+
+    def keeping_content_beside_calls(self, may_split_turns: bool) -> Traits:
+        """The traits, changed if that makes a past turn's content appear before its results."""
+        choices = [self.traits, replace(self.traits, needs_preambles=True)]
+        if may_split_turns:
+            choices.append(replace(self.traits, splits_content_from_calls=True))
+        for traits in choices:
+            if "R?" in self._text(_PAST_TOOL_LOOP, traits).partition("C?")[2]:
+                return traits
+        return self.traits
 
     def shows_call_ids(self) -> bool:
         """Whether the prompt changes if two calls swap ids, and also if their results do."""

@@ -117,3 +117,25 @@ def test_turns_are_made_to_alternate_only_for_a_template_that_demands_it(
 ):
     assert render(ALTERNATES + STRING, *messages) == expected
     assert render(STRING, *messages) == "".join(f"[{m.role[0]}:{m.text}]" for m in messages)
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([USER, ANSWER, USER], "[u:Hi][a:Yes][u:S\n\nHi]"),
+        ([USER, ANSWER], "[u:S\n\nHi][a:Yes]"),
+        ([USER, ANSWER, USER, CALLER, RESULTS[1]], "[u:Hi][a:Yes][u:S\n\nHi][a:][t:A]"),
+        ([CALLER, RESULTS[1]], "[u:S\n\n][a:][t:A]"),
+    ],
+)
+def test_a_system_message_stays_in_the_last_user_message_whatever_follows(
+    tmp_path, messages, expected
+):
+    template = (
+        "{{ tools or '' }}{% for m in messages if m.role != 'system' %}[{{ m.role[0] }}:"
+        "{% if loop.last and m.role == 'user' and messages[0].role == 'system' %}"
+        "{{ messages[0].content }}\n\n{% endif %}{{ m.content }}]{% endfor %}"
+    )
+    model = load_format(write_family(tmp_path, "qwen3", template))
+    conversation = Conversation([Message("system", ["S"]), *messages])
+    assert model.tokenizer.decode(model.render(conversation).ids()) == expected

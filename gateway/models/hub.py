@@ -11,18 +11,13 @@ from pathlib import Path
 
 from families.files import TEMPLATE_FILES, ModelFiles
 from gateway.errors import SetupError
-from renderers.template.deepseek_v4 import ENCODER_FILE
 
 _USUAL = (
     *("config.json", "generation_config.json", "chat_template.jinja"),
     *("tokenizer_config.json", "tokenizer.json", "tiktoken.model"),
     *("preprocessor_config.json", "processor_config.json"),
 )
-WANTED = {
-    *_USUAL,
-    *TEMPLATE_FILES,
-    *("chat_template.json", "special_tokens_map.json", "tekken.json", ENCODER_FILE),
-}
+WANTED = {*_USUAL, *TEMPLATE_FILES, "chat_template.json", "special_tokens_map.json", "tekken.json"}
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 

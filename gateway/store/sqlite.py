@@ -143,6 +143,7 @@ class SqliteStore:
             _charge(db, owner, sizes, 1)
 
         await self._file.write(save, create=True)
+        await self._file.sync()
 
     async def load(self, owner: str, name: str, chain: ChainName | None) -> Stored | None:
         def load(db: sqlite3.Connection) -> Stored | None:
@@ -175,7 +176,9 @@ class SqliteStore:
             db.execute("BEGIN IMMEDIATE")
             return _remove(db, "key = ? AND expires > ?", f"{owner}:{name}", time.time())
 
-        return bool(await self._file.write(delete))
+        was_stored = await self._file.write(delete)
+        await self._file.sync()
+        return bool(was_stored)
 
     async def link(self, pairs: Collection[tuple[str, str]]) -> None:
         def link(db: sqlite3.Connection) -> None:

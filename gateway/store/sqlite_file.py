@@ -47,6 +47,7 @@ class SqliteFile:
         self._path = path
         self._reader = _Lane("store-read")
         self._writer = _Lane("store-write")
+        self._synced_to = 0.0  # The time of the last write that is known to be on the disk.
         self._connecting = threading.Lock()  # An upgrade may take longer than BUSY_SECONDS.
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
@@ -56,6 +57,20 @@ class SqliteFile:
         self, work: Callable[[sqlite3.Connection], T], create: bool = False
     ) -> T | None:
         return await self._run(self._writer, work, create)
+
+    async def sync(self) -> None:
+        """Wait until all that was committed is on the disk, where a power cut cannot undo it.
+
+        SQLite would wait once for each commit. Here, the commits that queued together share a wait.
+        """
+
+        def sync(_: sqlite3.Connection) -> None:
+            if self._synced_to < self._writer.wrote_at:
+                with Path(f"{self._path.resolve()}-wal").open("rb") as written:
+                    os.fsync(written)
+                self._synced_to = self._writer.wrote_at
+
+        await self.write(sync)
 
     async def close(self) -> None:
         for lane in self._reader, self._writer:

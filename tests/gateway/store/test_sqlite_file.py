@@ -30,6 +30,7 @@ async def test_a_save_and_a_delete_are_on_the_disk_when_they_return(tmp_path, sy
     (tmp_path / "link").symlink_to(tmp_path / "db")
     store = SqliteStore(tmp_path / "link", 60)
     async with store.opened():
+        await asyncio.sleep(0)  # The first sweep goes ahead, since it empties the log.
         await store.save("owner", "name", b"the record", CHAINS)
         assert len(synced) == 1 and b"the record" in synced[0]
         assert await store.delete("owner", "name")
@@ -45,5 +46,6 @@ async def test_saves_that_come_together_share_a_wait_for_the_disk(tmp_path, sync
         assert record in synced[-1]
 
     async with store.opened():
+        await asyncio.sleep(0)
         await asyncio.gather(*map(save, records))
     assert len(synced) == 1

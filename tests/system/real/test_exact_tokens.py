@@ -71,7 +71,7 @@ async def run_loop(gateway, api):
 
 
 async def fresh_prompt(scripted, path, request):
-    """The prompt with every turn encoded from its text, as in 0.3.0."""
+    """The prompt with every turn encoded from its text."""
     body = request | {"store": False, "return_token_ids": True}
     return (await post(scripted, path, **body)).json()["prompt_token_ids"]
 
@@ -105,14 +105,14 @@ async def counts_of(gateway, scripted, api):
             assert cached[at + 1] >= (len(generated) - 1) // BLOCK * BLOCK
             counts["exact"] += 1
             before = fresh[at] + sample.ids
-            counts["of which 0.3.0 differs"] += fresh[at + 1][: len(before)] != before
+            counts["of which a fresh encoding differs"] += fresh[at + 1][: len(before)] != before
         else:
             counts["rewritten by the template" if is_remembered else "no call"] += 1
             print(f"{api}, turn {at + 1}, sampled {tokenizer.decode(sample.ids)!r}")
     replies = [sample.ids for sample in samples]
-    counts["cached in 0.3.0"] = await cached_tokens(gateway.worker, api, fresh, replies)
+    counts["cached if encoded afresh"] = await cached_tokens(gateway.worker, api, fresh, replies)
     counts["prompt tokens"] = sum(len(sample.prompt) for sample in samples[1:])
-    counts["prompt tokens in 0.3.0"] = sum(map(len, fresh[1:]))
+    counts["prompt tokens if encoded afresh"] = sum(map(len, fresh[1:]))
     return counts
 
 
@@ -127,4 +127,4 @@ async def test_each_prompt_begins_with_the_last_one_and_its_sampled_ids(folder, 
     assert all(counts["exact"] for counts in results)
     total = sum(results, Counter())
     print("in all", dict(total))
-    assert total["of which 0.3.0 differs"]
+    assert total["of which a fresh encoding differs"]

@@ -20,6 +20,7 @@ from renderers.template.chat_template import ChatTemplate
 from renderers.template.harmony_types import spelled_out
 from renderers.template.preambles import PreambleStyle
 from renderers.template.renderer import Dialect
+from renderers.template.tools import without_nulls
 from renderers.template.typescript import declarations
 
 _V31_RULES = (
@@ -81,8 +82,7 @@ def _kimi_forms(tools: list[Json]) -> tuple[Json, int]:
 def _described(_: Conversation, variables: Json, __: ChatTemplate) -> None:
     """Give each function a description and parameters, without which these templates fail."""
     for at, tool in enumerate(variables["tools"] or ()):
-        given = {key: value for key, value in tool["function"].items() if value is not None}
-        variables["tools"][at] = tool | {"function": {"description": "", "parameters": {}} | given}
+        variables["tools"][at] = without_nulls(tool, description="", parameters={})
 
 
 def _harmony_tools(_: Conversation, variables: Json, __: ChatTemplate) -> None:

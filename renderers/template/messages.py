@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from renderers.conversation import Call, Conversation, Json, Message, Part, paragraphs
 from renderers.results import with_results_after_calls, with_results_in_call_order
 from renderers.template.chat_template import hide_think_tags
-from renderers.template.traits import Traits
+from renderers.template.traits import Opening, Traits
 
 _SCHEMA_REQUEST = "Write your final answer as raw JSON that follows this schema:\n"
 _BLANK_ANSWER = " "  # Some templates refuse an empty one.
@@ -39,6 +39,10 @@ def fitted_messages(conversation: Conversation, traits: Traits) -> list[Message]
         _ensure_user_message(messages)
     if not traits.takes_late_system:
         messages = _with_system_messages_joined(messages, traits)
+    if traits.needs_user_after:
+        opening = Opening(messages[0].role == "system", bool(conversation.declared_tools()))
+        if opening in traits.needs_user_after:
+            messages = _with_user_first(messages)
     if traits.splits_content_from_calls:
         messages = _with_content_apart(messages)
     if traits.needs_alternation:
@@ -83,6 +87,20 @@ def _ensure_user_message(messages: list[Message]) -> int:
     return at
 
 
+def _with_user_first(messages: list[Message]) -> list[Message]:
+    """Make the first turn the user's, if need be an empty one, after at most one system message."""
+    system, rest = _split_after_system(messages)
+    if not rest or rest[0].role != "user":
+        rest.insert(0, Message("user"))
+    return [_joined(system), *rest] if system else rest
+
+
+def _split_after_system(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    """The opening system messages, and the rest."""
+    system = list(takewhile(lambda message: message.role == "system", messages))
+    return system, messages[len(system) :]
+
+
 def _add_schema(messages: list[Message], schema: Json) -> None:
     """Ask for the schema at the end of the last user message.
 
@@ -114,10 +132,9 @@ def _with_system_messages_joined(messages: list[Message], traits: Traits) -> lis
 
 def _with_system_in_last_user_message(messages: list[Message]) -> list[Message]:
     """Put the opening system text where the template had it when the user's message was last."""
-    system = list(takewhile(lambda message: message.role == "system", messages))
+    system, rest = _split_after_system(messages)
     if not system:
         return messages
-    rest = messages[len(system) :]
     at = _ensure_user_message(rest)
     groups = [message.parts for message in [*system, rest[at]]]
     rest[at] = replace(rest[at], parts=paragraphs(groups))

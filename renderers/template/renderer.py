@@ -16,6 +16,7 @@ from renderers.template.chat_template import ChatTemplate
 from renderers.template.messages import fitted_messages, joined_text, template_messages
 from renderers.template.preambles import PreambleStyle, render_with_preambles
 from renderers.template.thinking import USUAL_LEVELS, ThinkingControls, probe_thinking
+from renderers.template.tools import template_tools
 from renderers.template.traits import SAMPLE_CHAT, SAMPLE_TOOL_LOOP, Traits, probe_traits
 
 Adapt = Callable[[Conversation, Json, ChatTemplate], None]
@@ -126,7 +127,7 @@ class TemplateRenderer:
         variables |= conversation.template_arguments
         self.thinking.apply(conversation, variables)
         variables["messages"] = template_messages(messages, traits)
-        variables["tools"] = [tool.declaration for tool in conversation.declared_tools()] or None
+        variables["tools"] = template_tools(conversation, traits)
         variables["add_generation_prompt"] = conversation.add_generation_prompt
         for adapt in self._dialect.adapt:
             adapt(conversation, variables, self._template)

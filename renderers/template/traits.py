@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
 
@@ -22,6 +23,13 @@ from renderers.conversation import (
 )
 
 
+class Opening(NamedTuple):
+    """What a conversation has before its first turn."""
+
+    has_system: bool
+    has_tools: bool
+
+
 @dataclass(frozen=True)
 class Traits:
     """What a template accepts and shows. With the defaults, messages reach it as they were sent."""
@@ -31,8 +39,11 @@ class Traits:
     takes_text_arguments: bool = True
     takes_parts_from: frozenset[Role] = frozenset()  # Their content may be a list of texts.
     needs_user: bool = False
+    needs_user_after: frozenset[Opening] = frozenset()  # It refuses or misreads another role there.
     needs_alternation: bool = False  # Of user messages and answers, beginning with the user's.
     needs_results_after_calls: bool = False  # With no other message between them.
+    needs_properties: bool = False  # Each function must have `parameters`, with `properties`.
+    misprints_null: bool = False  # A function's null description would be shown as "None".
     shows_tools: bool = True
     shows_call_ids: bool = True  # Beside both the calls and their results.
     shows_schema: bool = True  # That of a response format.
@@ -52,7 +63,14 @@ _TOOL = Tool(_CALL.name, {"type": "function", "function": _FUNCTION}, _SCHEMA)
 _SYSTEM = Message("system", ["S?"])
 _USER = Message("user", ["U?"])
 _ANSWER = Message("assistant", ["A?"])
+_OPENINGS = [Opening(system, tools) for system in (False, True) for tools in (False, True)]
 _ROLES: tuple[Role, ...] = ("system", "user", "assistant", "tool")
+
+
+def _offering(**fields: object) -> Conversation:
+    """A question, with a function that has only a name and these fields."""
+    declaration = {"type": "function", "function": {"name": _TOOL.name, **fields}}
+    return Conversation([_USER], [Tool(_TOOL.name, declaration)])
 
 
 def _tool_loop(calls: Sequence[Call], answered: Sequence[Call]) -> Conversation:
@@ -87,11 +105,15 @@ def probe_traits(render: Render, may_split_turns: bool) -> Traits:
         needs_user=probe.needs_user(),
         needs_alternation=probe.needs_alternation(),
         needs_results_after_calls=probe.needs_results_after_calls(),
+        needs_properties=probe.needs_properties(),
+        misprints_null=probe.misprints_null(),
         shows_tools=probe.shows(Conversation([_USER], [_TOOL]), _TOOL.name),
         shows_call_ids=probe.shows_call_ids(),
         shows_schema=probe.shows(formatted, "F?"),
         shows_system_only_if_user_is_last=probe.shows_system_only_if_user_is_last(),
     )
+    openings = frozenset(filter(probe.needs_user_after, _OPENINGS))
+    probe.traits = replace(probe.traits, needs_user_after=openings)
     return probe.keeping_content_beside_calls(may_split_turns)
 
 
@@ -125,6 +147,32 @@ class _Probe:
         generation_prompt = self._text(Conversation([_USER])).rpartition("U?")[2]
         text = self._text(Conversation([_SYSTEM]))
         return not ("S?" in text and text.endswith(generation_prompt))
+
+    def needs_user_after(self, opening: Opening) -> bool:
+        """Whether an answer in the first turn is refused, or is shown as the user's message."""
+        system = [_SYSTEM] if opening.has_system else []
+        tools = [_TOOL] if opening.has_tools else []
+        from_user = msgspec.structs.replace(_ANSWER, role="user")
+
+        def shows_answer_after(*before: Message) -> bool:
+            text = self._text(Conversation([*before, _ANSWER, _USER], tools))
+            mistaken = self._text(Conversation([*before, from_user, _USER], tools))
+            return "A?" in text and text != mistaken
+
+        return not shows_answer_after(*system) and shows_answer_after(*system, _USER)
+
+    def needs_properties(self) -> bool:
+        """Whether a function is refused if it has no parameters, or they have no properties."""
+        samples = _offering(description="D?"), _offering(description="D?", parameters={})
+        return self.shows(Conversation([_USER], [_TOOL]), "U?") and not all(
+            self.shows(sample, "U?") for sample in samples
+        )
+
+    def misprints_null(self) -> bool:
+        """Whether a null description is shown as Python writes it."""
+        with_null = self._text(_offering(description=None, parameters=_SCHEMA))
+        without = self._text(_offering(parameters=_SCHEMA))
+        return bool(without) and with_null.count("None") > without.count("None")
 
     def needs_alternation(self) -> bool:
         """Whether two user messages in a row are refused, or two answers are."""

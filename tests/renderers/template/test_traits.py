@@ -3,8 +3,10 @@
 import pytest
 
 from families import load_format
-from renderers import Call, Conversation, Message, ResponseFormat
+from renderers import Call, Conversation, Message, ResponseFormat, Tool
 from tests.support.families import write_family
+from tests.support.published import write_published
+from tests.support.shared import needs_shared
 
 STRING = "{{ m.content }}"
 PARTS = "{{ m.content if m.content is string else m.content | join(JOINT, 'text') }}"
@@ -139,3 +141,63 @@ def test_a_system_message_stays_in_the_last_user_message_whatever_follows(
     model = load_format(write_family(tmp_path, "qwen3", template))
     conversation = Conversation([Message("system", ["S"]), *messages])
     assert model.tokenizer.decode(model.render(conversation).ids()) == expected
+
+
+def offering(**fields):
+    return [Tool("run", {"type": "function", "function": {"name": "run", **fields}})]
+
+
+def renderer_of(folder):
+    model = load_format(folder)
+    return lambda *given: model.tokenizer.decode(model.render(Conversation(*given)).ids())
+
+
+def test_no_other_message_takes_the_place_of_the_users_first(tmp_path):
+    template = (
+        "{% set first = 1 if messages[0].role == 'system' else 0 %}{% for m in messages %}"
+        "{% if tools and loop.index0 == first %}[u:{{ tools[0].function.name }} "
+        "{% else %}[{{ m.role[0] }}:{% endif %}{{ m.content }}]{% endfor %}"
+    )
+    render = renderer_of(write_family(tmp_path, "qwen3", template))
+    system = Message("system", ["S"])
+    assert render([ANSWER, USER]) == "[a:Yes][u:Hi]"
+    assert render([ANSWER, USER], offering()) == "[u:run ][a:Yes][u:Hi]"
+    assert render([system, CALLER, RESULTS[1]], offering()) == "[s:S][u:run ][a:][t:A]"
+    assert render([system, system, USER], offering()) == "[s:S\n\nS][u:run Hi]"
+    assert render([system], offering()) == "[s:S][u:run ]"
+
+
+def test_an_opening_answer_follows_an_empty_user_message_only_where_it_is_refused(render):
+    body = "{{ raise_exception('No') if loop.first and m.role == 'assistant' }}" + STRING
+    assert render(body, ANSWER, USER) == "[u:][a:Yes][u:Hi]"
+    assert render(body, Message("system", ["S"]), ANSWER, USER) == "[s:S][a:Yes][u:Hi]"
+
+
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [
+        ("f.parameters | tojson", '{"type": "object", "properties": {}}'),
+        ("f.parameters.properties.items() | list", "[]"),
+        ("f.description", ""),
+    ],
+)
+def test_a_function_needs_only_a_name(tmp_path, shown, expected):
+    template = (
+        "{% for f in (tools or []) | map(attribute='function') %}{{ f.name }}({{ SHOWN }})"
+        "{% endfor %}{% for m in messages %}{{ m.content }}{% endfor %}"
+    )
+    render = renderer_of(write_family(tmp_path, "qwen3", template.replace("SHOWN", shown)))
+    for fields in {}, {"description": None, "parameters": None}, {"parameters": {"type": "object"}}:
+        assert render([USER], offering(**fields)) == f"run({expected})Hi"
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "name", ["command-a-plus", "seed-oss", "llama-3.3", "llama-4", "devstral-small-2"]
+)
+def test_published_templates_show_a_bare_function_and_an_opening_call(tmp_path, name):
+    render = renderer_of(write_published(tmp_path, name))
+    caller = Message("assistant", calls=[Call("call00001", "run", '{"a": 4711}')])
+    result = Message("tool", ["Found"], call_id="call00001")
+    prompt = render([caller, result, USER], offering(description=None))
+    assert "4711" in prompt and "Found" in prompt and "None" not in prompt

@@ -41,6 +41,7 @@ class WorkerClient:
         self._posts = pool()
         # Apart, or a worker that is gone would seem to have been reached by the next request.
         self._polls = pool()
+        self._poll_seconds = max(_ANSWER_SECONDS, 2 * connect_seconds)  # Connecting is part of it.
         self._prefix = parts.raw_path.decode().rstrip("/")
         self._headers = _lines({"host": parts.netloc.decode()} | headers)
         self.control = httpx.AsyncClient(
@@ -75,7 +76,7 @@ class WorkerClient:
         message = [f"GET {self._prefix}{path} HTTP/1.1\r\n{self._headers}\r\n".encode()]
         page = bytearray()
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
+            async with asyncio.timeout(self._poll_seconds):
                 connection = await repeated_if_stale(lambda: self._polls.send(message))
                 try:
                     with suppress(TransportError):  # A proxy may end a page by closing.

@@ -6,15 +6,16 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
+from gateway.engines.transport import connections
 from gateway.engines.transport.client import WorkerClient
 
 KEPT_OPEN = b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\npage"
 
 
 @asynccontextmanager
-async def client_of(*connections):
+async def client_of(*answers):
     """A client, and the requests that it sent. Each connection closes after its list of answers."""
-    planned = list(connections)
+    planned = list(answers)
     heads = []
 
     async def serve(reader, writer):
@@ -60,3 +61,16 @@ async def test_failures_are_raised_as_httpx_raises_them():
             (await client.poll("/health")).raise_for_status()
         with pytest.raises(httpx.TransportError, match="not HTTP"):
             await client.poll("/health")
+
+
+async def test_a_poll_waits_for_its_connection_as_long_as_the_option_says(monkeypatch):
+    connect = connections.start_connection
+
+    async def connect_slowly(*arguments, **options):
+        await asyncio.sleep(0.03)
+        return await connect(*arguments, **options)
+
+    monkeypatch.setattr(connections, "start_connection", connect_slowly)
+    monkeypatch.setattr("gateway.engines.transport.client._ANSWER_SECONDS", 0.01)
+    async with client_of([KEPT_OPEN]) as (client, _):
+        assert (await client.poll("/health")).content == b"page"

@@ -78,7 +78,7 @@ def test_a_turn_in_the_models_own_template_parses_back_to_itself(family, reasoni
     closed = job_for(model, {"tools": TOOLS, "messages": [*HI, message]}).prompt.ids()
     assert closed[: job.prompt.length] == job.prompt.ids()
     kept_reasoning = "" if family in ("kimi-k2-instruct", "deepseek-v3.1") else reasoning
-    kept_content = "" if family in ("muse-glimmer", "gpt-oss") else content
+    kept_content = "" if family == "muse-glimmer" else content
     reply = closed[job.prompt.length :]
     if family == "glm-4.7":  # Its turn ends with the next one's first token.
         reply = reply[: reply.index(model.tokenizer.control("<|assistant|>"))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -13,6 +14,9 @@ from parsers.schema.patterns import searcher
 from renderers.arguments import members
 from renderers.conversation import Call, Json, Tool
 
+# In a tool's regex these know every letter, but in a schema's pattern only those of ASCII.
+_WORD = re.compile(r"\\[wWbB]")
+
 
 def custom_tool(name: str, description: str | None, syntax: Json | None) -> Tool:
     text: Json = {"type": "string"}
@@ -23,7 +27,7 @@ def custom_tool(name: str, description: str | None, syntax: Json | None) -> Tool
     tool = function_tool(name, description or "", _taking(text), None)
     if syntax and syntax.get("syntax") == "regex" and syntax.get("definition"):
         pattern = f"^(?:{syntax['definition']})$"
-        if searcher(pattern):
+        if searcher(syntax["definition"]) and searcher(pattern) and not _WORD.search(pattern):
             return replace(tool, parameters=_taking(text | {"pattern": pattern}), strict=True)
     return tool
 

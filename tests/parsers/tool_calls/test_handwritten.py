@@ -332,8 +332,8 @@ def test_llama_3_gets_each_call_in_a_turn_of_its_own(model_of):
     assert re.findall(r'⟧(\{"name|tool \w)', prompt) == ['{"name', "tool a", '{"name', "tool b"]
 
 
-def test_gemma_gets_no_content_that_would_end_its_turn_after_the_results(model_of):
+def test_gemma_gets_content_before_the_calls_so_that_its_turn_stays_open(model_of):
     turn = Message("assistant", ["On it."], calls=[Call("a", "run", "{}")])
     loop = [turn, Message("tool", ["Done"], call_id="a")]
-    assert "On it." not in prompt_after(model_of("gemma-4"), *loop)
-    assert "On it." in prompt_after(model_of("gemma-4"), *loop, *ASKED)
+    for messages in loop, [*loop, *ASKED]:
+        assert "On it.⟦<|tool_call>⟧" in prompt_after(model_of("gemma-4"), *messages)

@@ -92,6 +92,9 @@ async def test_a_custom_tools_input_must_match_its_regular_expression(gateway):
     reply = await gateway.http.post("/v1/responses", json={"input": "Hi", "tools": offering("1")})
     assert reply.json()["error"]["code"] == "invalid_output"
     await respond(gateway, tools=offering("(?i)a"))  # It cannot be checked, so it is only shown.
+    gateway.says(answer(calls=call("patch", argument("input", "café"))))
+    for shown in r"\w+", "a)|(b":
+        assert (await respond(gateway, tools=offering(shown)))["output"][-1]["input"] == "café"
 
 
 async def test_a_search_loads_tools_in_place(gateway):

@@ -29,8 +29,8 @@ VISITS_A_SECOND = 4
 FAULT_SECONDS, FAILOVER_SECONDS = 20, 100
 SETTLE_SECONDS = 100
 CACHES_FULL_MINUTES = 10  # In a shorter run they grow in the second half, so memory is not judged.
-# Over the second half. Resident memory also rises with each new peak of load, since the allocator
-# keeps what was freed.
+# Over the second half. Resident memory also rises with each new peak of load, since a page that is
+# partly in use cannot be returned.
 MOST_GROWTH = {"allocated MB": 0.01, "objects": 0.01, "resident MB": 0.1}
 # The caches and the store fill early, and responses expire after three minutes.
 OPTIONS = """--prompt-cache-mb=2 --turn-memory-mb=1 --store-mb=16

@@ -28,7 +28,7 @@ SLOW_TOKEN_SECONDS = 0.5  # The stall limit grows by this for each token that a 
 
 MEASURE_SECONDS = 0.25
 USUAL_TOKEN_SECONDS = 0.02  # Assumed until it is measured, as is the next.
-USUAL_MESSAGE_SECONDS = 30e-6
+USUAL_MESSAGE_SECONDS = 45e-6  # With too low a guess, a burst takes far more than the share.
 _LEAST_TOKEN_SECONDS = 0.005  # Tokens that come faster come several to a message anyway.
 _MOST_MESSAGE_SECONDS = 100e-6
 _LEAST_READS_A_SECOND = 1000  # With fewer, the loop's time says little about a message's cost.

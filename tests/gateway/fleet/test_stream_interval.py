@@ -52,7 +52,7 @@ def open_streams(intervals, count):
 def test_a_burst_is_batched_before_anything_is_measured(clocks):
     intervals = StreamIntervals("auto", LoopLoad())
     chosen = open_streams(intervals, 2000)
-    assert set(chosen[:250]) == {1} and set(chosen[300:]) == {10}
+    assert set(chosen[:170]) == {1} and set(chosen[180:]) == {10}
     for interval in chosen[100:]:
         intervals.closed(interval, streamed=True)
     assert intervals.for_streamed() == 1
@@ -64,7 +64,7 @@ def test_under_steady_load_the_loop_stays_about_half_busy(clocks):
     for _ in range(3000):
         intervals.closed(chosen.pop(0), streamed=True)
         chosen += open_streams(intervals, 1)
-    assert 0.3 < sum(50 * 30e-6 / interval for interval in chosen) < 0.5 and min(chosen) > 1
+    assert 0.3 < sum(50 * 45e-6 / interval for interval in chosen) < 0.5 and min(chosen) > 1
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_the_measured_speed_and_cost_decide(clocks, rate, cost, singly, longest)
 
 def test_a_moment_of_other_work_is_not_taken_for_the_cost_of_messages(clocks):
     intervals = StreamIntervals("auto", LoopLoad())
-    open_streams(intervals, 200)
-    clocks.run(intervals, 200, 50, 90e-6)
+    open_streams(intervals, 150)
+    clocks.run(intervals, 150, 50, 90e-6)
     assert intervals.for_streamed() == 1
 
 

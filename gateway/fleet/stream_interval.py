@@ -88,6 +88,7 @@ class StreamIntervals:
         self._attempts = 0
         self._setting = setting
         self._load = load
+        self._means = deque([USUAL_TOKEN_SECONDS], maxlen=4)
         self._measured_seconds = 0.0
         self._measured_tokens = 0
         load.models.append(self)
@@ -127,14 +128,16 @@ class StreamIntervals:
         self.messages_a_step -= 1 / interval
 
     def measure_speed(self) -> None:
-        """Take the mean time for a token since the last call."""
+        """Take the mean time for a token since the last call, and go by the slowest of late."""
         tokens = sum(self.gaps.counts)
+        mean = self._means[-1]
         if tokens > self._measured_tokens:
-            seconds = self.gaps.seconds - self._measured_seconds
-            mean = seconds / (tokens - self._measured_tokens)
-            self.token_seconds = max(mean, _LEAST_TOKEN_SECONDS)
+            mean = (self.gaps.seconds - self._measured_seconds) / (tokens - self._measured_tokens)
         if not self._attempts:  # The speed of an idle worker does not last into a burst.
-            self.token_seconds = max(self.token_seconds, USUAL_TOKEN_SECONDS)
+            mean = max(mean, USUAL_TOKEN_SECONDS)
+        self._means.append(mean)
+        # After a delay, tokens come faster for a moment than the worker makes them.
+        self.token_seconds = max(*self._means, _LEAST_TOKEN_SECONDS)
         self._measured_seconds = self.gaps.seconds
         self._measured_tokens = tokens
 

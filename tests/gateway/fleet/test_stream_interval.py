@@ -87,6 +87,17 @@ def test_a_moment_of_other_work_is_not_taken_for_the_cost_of_messages(clocks):
     assert intervals.for_streamed() == 1
 
 
+def test_catching_up_after_a_delay_is_not_taken_for_a_faster_worker(clocks):
+    intervals = StreamIntervals("auto", LoopLoad())
+    open_streams(intervals, 2000)
+    chosen = []
+    for rate in (80, 50, 75, 75, 75, 75, 30):
+        clocks.run(intervals, 100, rate, 45e-6)
+        chosen.append(intervals.for_streamed())
+    # A higher speed counts once it has lasted, and a lower one at once.
+    assert chosen == [10, 10, 10, 10, 10, 15, 6]
+
+
 def test_models_share_the_loop_and_keep_their_own_speeds(clocks):
     load = LoopLoad()
     slow, busy = StreamIntervals("auto", load), StreamIntervals("auto", load)
